@@ -1,0 +1,113 @@
+"""What a result inherits from its photo: colour profile, resolution, EXIF, XMP, IPTC, text and JPEG settings.
+
+Embedded previews are left behind, since they would still show what was removed. So is the orientation, since the pixels
+are upright. Metadata is a dictionary in the form of Pillow's `Image.info`, so it survives a trip through a PIL image.
+"""
+
+import re
+import struct
+import warnings
+from typing import Any
+
+from PIL import Image, JpegImagePlugin
+from PIL.ExifTags import IFD, Base
+
+Metadata = dict[str, Any]
+
+IPTC_RESOURCE = 0x0404  # the one Photoshop resource that is kept; others hold thumbnails
+COPIED = ("icc_profile", "comment", "gamma", "chromaticity", "srgb", "nclx_profile", "jpeg_settings")
+# A TIFF's main directory also describes its pixel layout and may hold layers and previews, so tags are kept by name.
+DESCRIPTIVE_TAGS = (
+    *("DocumentName", "ImageDescription", "Make", "Model", "PageName", "Software", "DateTime", "Artist", "Copyright"),
+    *("HostComputer", "XResolution", "YResolution", "ResolutionUnit", "WhitePoint", "PrimaryChromaticities"),
+    *("Rating", "RatingPercent", "XPTitle", "XPComment", "XPAuthor", "XPKeywords", "XPSubject"),
+)
+JPEG_START = b"\xff\xd8\xff"
+LARGEST_MAKER_NOTE = 4096  # bytes; longer ones have room for a preview in a private format
+# Previews, the originals and depth maps of phone portraits, and pointers to gain maps and videos that are not copied.
+STALE_XMP = rb"tiff:Orientation|\w+:Thumbnails|(?:xmpGImg|xapGImg|GImage|GDepth|hdrgm|G?Container|xmpNote):\w+"
+STALE_XMP += rb"|G?Camera:(?:MotionPhoto|MicroVideo)\w*"
+DAMAGED_EXIF = (SyntaxError, ValueError, TypeError, OSError, struct.error)
+
+
+def read_orientation(image: Image.Image) -> int:
+    """The EXIF orientation, 1 to 8. Like a viewer, it takes damaged EXIF for upright."""
+    try:
+        orientation = image.getexif().get(Base.Orientation)
+    except DAMAGED_EXIF:
+        return 1
+    return int(orientation) if orientation in range(1, 9) else 1
+
+
+def read_metadata(image: Image.Image, sideways: bool) -> Metadata:
+    """`sideways` says that making the pixels upright swaps their axes."""
+    info = image.info
+    metadata = {
+        key: value
+        for key, value in info.items()
+        if isinstance(key, str) and isinstance(value, str) and key not in ("compression", "icc_profile_type")
+        if not re.match("Raw profile|XML:|exif:|xmp|Thumb", key)  # EXIF and XMP in other clothes
+    }
+    metadata |= {key: info[key] for key in COPIED if info.get(key) is not None}
+    if (dpi := info.get("dpi")) and min(dpi) > 1:
+        metadata["dpi"] = tuple(map(float, dpi[::-1] if sideways else dpi))
+    if xmp := info.get("xmp") or info.get("XML:com.adobe.xmp"):
+        metadata["xmp"] = _clean_xmp(xmp.encode() if isinstance(xmp, str) else xmp)
+    if iptc := _read_iptc(image):
+        metadata["photoshop"] = {IPTC_RESOURCE: iptc}
+    if isinstance(image, JpegImagePlugin.JpegImageFile):
+        metadata["jpeg_settings"] = {
+            "qtables": image.quantization,
+            "subsampling": JpegImagePlugin.get_sampling(image),
+            "progressive": bool(info.get("progressive")),
+        }
+    try:
+        if exif := _clean_exif(image.getexif(), sideways):
+            metadata["exif"] = exif.tobytes()
+    except DAMAGED_EXIF as error:
+        warnings.warn(f"The photo's EXIF is damaged and will not reach the result ({error}).", stacklevel=2)
+    return metadata
+
+
+def with_size(metadata: Metadata, size: tuple[int, int]) -> Metadata:
+    """The metadata with EXIF's record of the width and height brought up to date."""
+    exif = load_exif(metadata)
+    if IFD.Exif not in exif or Base.ExifImageWidth not in exif.get_ifd(IFD.Exif):
+        return metadata
+    exif.get_ifd(IFD.Exif).update({Base.ExifImageWidth: size[0], Base.ExifImageHeight: size[1]})
+    return metadata | {"exif": exif.tobytes()}
+
+
+def load_exif(metadata: Metadata) -> Image.Exif:
+    exif = Image.Exif()
+    exif.load(metadata.get("exif", b""))
+    return exif
+
+
+def _read_iptc(image: Image.Image) -> bytes | None:
+    if image.format == "TIFF":  # the raw bytes: writers disagree on this tag's type
+        return image.tag.tagdata.get(Base.IPTCNAA)  # type: ignore[attr-defined]
+    return image.info.get("photoshop", {}).get(IPTC_RESOURCE)
+
+
+def _clean_exif(original: Image.Exif, sideways: bool) -> Image.Exif:
+    exif = Image.Exif()
+    exif.endian = original.endian  # user comments are stored in the file's byte order
+    exif.update({Base[name]: original[Base[name]] for name in DESCRIPTIVE_TAGS if Base[name] in original})
+    if sideways and Base.XResolution in exif and Base.YResolution in exif:
+        exif[Base.XResolution], exif[Base.YResolution] = exif[Base.YResolution], exif[Base.XResolution]
+    if camera := dict(original.get_ifd(IFD.Exif)):
+        if IFD.Interop in camera:
+            camera[IFD.Interop] = original.get_ifd(IFD.Interop)
+        note = camera.get(Base.MakerNote, b"")
+        if not isinstance(note, bytes) or len(note) > LARGEST_MAKER_NOTE or JPEG_START in note:
+            del camera[Base.MakerNote]
+        exif[IFD.Exif] = camera
+    if place := original.get_ifd(IFD.GPSInfo):
+        exif[IFD.GPSInfo] = place
+    return exif
+
+
+def _clean_xmp(xmp: bytes) -> bytes:
+    xmp = re.sub(rb"<(%s)\b(?:[^<>]*/>|.*?(?:</\1\s*>|\Z))" % STALE_XMP, b"", xmp, flags=re.DOTALL)
+    return re.sub(rb"""\s(?:%s)\s*=\s*(?:"[^"]*"|'[^']*')""" % STALE_XMP, b"", xmp)
