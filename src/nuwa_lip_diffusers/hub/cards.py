@@ -1,0 +1,87 @@
+"""Model cards, written from the facts that a pipeline's config stores under `card`.
+
+The facts are `license`, `license_name`, `license_link` and `base_model` for the metadata, and `summary`,
+`training_data`, `results` and `limits` in Markdown. A written card ends in a checksum, which tells whether someone
+has edited it since.
+"""
+
+import hashlib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from huggingface_hub import ModelCard, ModelCardData
+
+from ..files import staged
+
+CARD_FILE = "README.md"
+LICENSE_FILE = "LICENSE"
+_LICENSE_KEYS = ("license", "license_name", "license_link")
+_SEAL = "<!-- Saving the pipeline rewrites this card until you edit it. Checksum: "
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """The card and the licence file that a pipeline was loaded with."""
+
+    card_text: str | None = None
+    license_text: str | None = None
+
+    def derive(self, facts: Mapping[str, str] | None, base_model: str | None, new: Mapping[str, str]) -> dict[str, str]:
+        """The facts of a model fine-tuned from one with `facts`."""
+        base = self._with_license(facts or {})
+        derived = {key: base[key] for key in (*_LICENSE_KEYS, "limits") if key in base} | dict(new)
+        if "training_data" in base:
+            added = new.get("training_data", "The fine-tuning data is not recorded.")
+            derived["training_data"] = f"{added}\n\nThe base model's:\n\n{base['training_data']}"
+        return derived | ({"base_model": base_model} if base_model else {})
+
+    def write(self, pipeline: Any, folder: Path, name: str, earlier_cards: Iterable[str | None]) -> None:
+        """Write the first edited card among `earlier_cards` and the loaded one, or else a new one."""
+        edited = (text for text in (*earlier_cards, self.card_text) if text and _is_edited(text))
+        text = next(edited, None) or _render(pipeline, self._with_license(pipeline.config.card or {}), name)
+        with staged(folder / CARD_FILE) as draft:
+            draft.write_text(text, encoding="utf-8")
+        if self.license_text and not (folder / LICENSE_FILE).exists():
+            (folder / LICENSE_FILE).write_text(self.license_text, encoding="utf-8")
+
+    def _with_license(self, facts: Mapping[str, str]) -> dict[str, str]:
+        """People set a licence by editing the card, so an edited card overrules the stored one."""
+        edited = self.card_text is not None and _is_edited(self.card_text)
+        metadata = ModelCard(self.card_text).data.to_dict() if edited else {}
+        if "license" not in metadata:
+            return dict(facts)
+        rest = {key: value for key, value in facts.items() if key not in _LICENSE_KEYS}
+        return rest | {key: metadata[key] for key in _LICENSE_KEYS if key in metadata}
+
+
+def _render(pipeline: Any, facts: Mapping[str, str], name: str) -> str:
+    metadata = ModelCardData(
+        library_name="diffusers",
+        pipeline_tag="image-to-image",
+        tags=["inpainting", "nuwa-lip"],
+        **{"license": "unknown"} | {key: facts[key] for key in (*_LICENSE_KEYS, "base_model") if key in facts},
+    )
+    sizes = {part: getattr(pipeline, part).num_parameters() / 1e6 for part in ("vqvae", "transformer", "text_encoder")}
+    card = ModelCard.from_template(
+        metadata,
+        template_path=str(Path(__file__).with_name("card_template.md")),
+        name=name,
+        name_literal=repr(name),
+        facts=facts,
+        millions=sizes,
+        vqvae=pipeline.vqvae.config,
+        transformer=pipeline.transformer.config,
+        text=pipeline.text_encoder.config,
+        defaults=pipeline.config,
+    )
+    return _sealed(str(card).rstrip() + "\n\n")
+
+
+def _sealed(text: str) -> str:
+    return f"{text}{_SEAL}{hashlib.sha256(text.encode()).hexdigest()[:16]} -->\n"
+
+
+def _is_edited(text: str) -> bool:
+    return text != _sealed(text.partition(_SEAL)[0])

@@ -1,0 +1,141 @@
+"""Loading, saving and sharing a pipeline whose classes live outside diffusers."""
+
+import os
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Self
+
+import diffusers
+import torch
+from diffusers import DiffusionPipeline
+from diffusers.pipelines.auto_pipeline import AUTO_INPAINT_PIPELINES_MAPPING
+from diffusers.pipelines.pipeline_loading_utils import LOADABLE_CLASSES
+from huggingface_hub import create_repo, hf_hub_download
+from huggingface_hub.errors import EntryNotFoundError
+from safetensors import safe_open
+
+from ..models.base import require_same_weights
+from .cards import CARD_FILE, LICENSE_FILE, Provenance
+
+_DOWNLOAD_OPTIONS = ("revision", "cache_dir", "token", "local_files_only")
+
+
+def register_with_diffusers(pipeline_class: type) -> None:
+    """Let `DiffusionPipeline` and `AutoPipelineForInpainting` load ours, from the Hub too, without remote code."""
+    # This also makes model_index.json name the top-level package, the one module path that never changes.
+    LOADABLE_CLASSES["nuwa_lip_diffusers"] = {"ModelMixin": LOADABLE_CLASSES["diffusers"]["ModelMixin"]}
+    setattr(diffusers, pipeline_class.__name__, pipeline_class)
+    AUTO_INPAINT_PIPELINES_MAPPING["nuwa-lip"] = pipeline_class
+
+
+class HubPipeline(DiffusionPipeline):
+    """The part of `NuwaLipInpaintPipeline` that deals with stored pipelines."""
+
+    @classmethod
+    def from_pretrained(cls, pretrained_model_name_or_path: str | os.PathLike[str], **options: Any) -> Self:
+        """Load as diffusers does. `dtype` may be a name, and `variant="fp16"` falls back on the plain weights."""
+        name = os.fspath(pretrained_model_name_or_path)
+        _read_dtype(options, torch.float32)
+        if options.get("variant") == "fp16" and not cls._has_fp16_files(name, options):
+            del options["variant"]
+        pipeline = super().from_pretrained(name, **options)
+        download = {key: options[key] for key in _DOWNLOAD_OPTIONS if key in options}
+        pipeline._provenance = Provenance(*(_read_text(name, file, **download) for file in (CARD_FILE, LICENSE_FILE)))
+        return pipeline
+
+    @classmethod
+    def from_pipe(cls, pipeline: DiffusionPipeline, **options: Any) -> Self:
+        """Share `pipeline`'s components. They keep their dtype, where diffusers would turn them all to float32."""
+        _read_dtype(options, pipeline.dtype)
+        shared = super().from_pipe(pipeline, **options)
+        shared._provenance = getattr(pipeline, "_provenance", None)
+        return shared
+
+    def save_pretrained(
+        self, save_directory: str | os.PathLike[str], *args: Any, push_to_hub: bool = False, **options: Any
+    ) -> None:
+        """Save as diffusers does, with a model card. A card that someone has edited is kept."""
+        folder = Path(save_directory)
+        if push_to_hub:
+            repo_id = options.pop("repo_id", folder.name)
+            upload = {key: options.pop(key) for key in ("commit_message", "create_pr") if key in options}
+            token = options.pop("token", None)
+            repo_id = create_repo(repo_id, private=options.pop("private", None), token=token, exist_ok=True).repo_id
+        super().save_pretrained(str(folder), *args, **options)
+
+        earlier_cards = [_read_text(str(folder), CARD_FILE)]
+        if push_to_hub:
+            earlier_cards.append(_read_text(repo_id, CARD_FILE, token=token))
+        self.provenance.write(self, folder, repo_id if push_to_hub else folder.name, earlier_cards)
+        if push_to_hub:
+            self._commit = self._upload_folder(folder, repo_id, token=token, **upload)
+
+    def push_to_hub(self, repo_id: str, **options: Any) -> str:
+        """Upload the pipeline with its model card. The options are those of `save_pretrained`."""
+        with tempfile.TemporaryDirectory() as folder:
+            self.save_pretrained(folder, push_to_hub=True, repo_id=repo_id, **options)
+        return self._commit
+
+    @property
+    def provenance(self) -> Provenance:
+        return getattr(self, "_provenance", None) or Provenance()
+
+    def mark_fine_tuned(self, base_model: str | None, **facts: str) -> None:
+        """Make the card describe new weights: it inherits the licence and the training data, and no results.
+
+        `facts` are Markdown: `summary`, `training_data`, `results`, `limits`.
+        """
+        self.register_to_config(card=self.provenance.derive(self.config.card, base_model, facts))
+        self._provenance = Provenance(license_text=self.provenance.license_text)
+
+    def enable_xformers_memory_efficient_attention(self, attention_op: Any = None) -> None:
+        """Nothing to do: PyTorch's fused attention is always on."""
+
+    @classmethod
+    def _has_fp16_files(cls, name: str, options: dict[str, Any]) -> bool:
+        folder = name if Path(name).is_dir() else cls.download(name, **options)
+        return any(Path(folder).glob("*/*.fp16[.-]*"))
+
+    def _check_components(self) -> None:
+        vqvae, transformer = self.vqvae.config, self.transformer.config
+        if len({vqvae.codebook_id, transformer.codebook_id} - {None}) > 1:
+            raise ValueError(
+                f"The transformer was trained on the tokens of DF-VQGAN {transformer.codebook_id}, but the vqvae is "
+                f"{vqvae.codebook_id}, whose tokens mean other things. Train a transformer for it."
+            )
+        expected = (transformer.codebook_size, transformer.image_size // transformer.grid_size)
+        if (found := (vqvae.codebook_size, self.vqvae.cell_size)) != expected:
+            raise ValueError(f"The transformer needs (codes, pixels a cell) = {expected}, but the vqvae has {found}.")
+        if self.safety_checker is not None and self.feature_extractor is None:
+            raise ValueError("A safety_checker needs a feature_extractor.")
+
+    def _check_loaded_weights(self) -> None:
+        """transformers only warns of a missing weight, and leaves a random one in its place."""
+        for model in (self.text_encoder, self.clip):
+            folder = Path(getattr(model, "name_or_path", ""))
+            if folder.name and (folder.parent / self.config_name).is_file():
+                stored = {key for file in folder.glob("*.safetensors") for key in safe_open(file, "pt").keys()}  # noqa: SIM118
+                with torch.device("meta"):
+                    expected = type(getattr(model, "_orig_mod", model))(model.config).state_dict().keys()
+                if stored:
+                    require_same_weights(str(folder), expected - stored, stored - expected)
+
+
+def _read_dtype(options: dict[str, Any], default: torch.dtype) -> None:
+    """Leave one real `dtype` in `options`: diffusers takes a name for float32, and transformers None for the file's."""
+    given = [dtype for key in ("dtype", "torch_dtype") if (dtype := options.pop(key, None)) is not None]
+    dtypes = [
+        getattr(torch, dtype.removeprefix("torch."), dtype) if isinstance(dtype, str) else dtype for dtype in given
+    ]
+    if not all(isinstance(dtype, torch.dtype | dict) and dtype == dtypes[0] for dtype in dtypes):
+        raise ValueError(f"Give one dtype, such as torch.float16 or 'float16', not {' and '.join(map(repr, given))}.")
+    options["dtype"] = dtypes[0] if dtypes else default
+
+
+def _read_text(source: str, file: str, **download: Any) -> str | None:
+    """A file of a pipeline folder or Hub repo, if it has one."""
+    with suppress(FileNotFoundError, EntryNotFoundError):
+        path = Path(source, file) if Path(source).is_dir() else Path(hf_hub_download(source, file, **download))
+        return path.read_text(encoding="utf-8-sig")
+    return None

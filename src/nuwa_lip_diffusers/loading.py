@@ -1,0 +1,29 @@
+"""Loading a pipeline for the commands, on the best device and in the best precision that the machine has."""
+
+import os
+
+import torch
+import transformers
+from diffusers import AutoPipelineForInpainting, DiffusionPipeline
+from diffusers.utils import logging
+
+from . import STARTER
+from .pipeline import NuwaLipInpaintPipeline  # noqa: F401  (the import registers it with the auto class)
+
+
+def best_device() -> torch.device:
+    return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+
+
+def best_dtype(device: torch.device) -> torch.dtype:
+    return torch.float32 if device.type == "cpu" else torch.float16
+
+
+def load_pipeline(
+    model: str | os.PathLike[str] | None = None, device: str | torch.device | None = None
+) -> DiffusionPipeline:
+    """Any inpainting pipeline that diffusers knows, from a folder or a Hub repo id; by default the starter."""
+    logging.disable_progress_bar()
+    transformers.logging.disable_progress_bar()
+    device = torch.device(device or best_device())
+    return AutoPipelineForInpainting.from_pretrained(os.fspath(model or STARTER), dtype=best_dtype(device)).to(device)

@@ -1,0 +1,12 @@
+"""The two networks. No sampling and no image files.
+
+Shapes throughout: B images, S pixels a side, G cells a side, N = G * G cells in row-major order, T text positions.
+Pixels are RGB in [-1, 1]. In every mask, True is the hole.
+"""
+
+from .cache import KeyValueCache
+from .defect_free import blank, shrink_mask
+from .mps2s import Context, MPS2SModel, hole_loss
+from .vqgan import DFVQGANModel, Encoding
+
+__all__ = ["Context", "DFVQGANModel", "Encoding", "KeyValueCache", "MPS2SModel", "blank", "hole_loss", "shrink_mask"]

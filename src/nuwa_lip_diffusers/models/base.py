@@ -1,0 +1,47 @@
+"""What both models add to a diffusers model: staged calls and strict loading."""
+
+import os
+from collections.abc import Collection
+from typing import Any, Self
+
+import torch
+from diffusers import ConfigMixin, ModelMixin
+from torch import Tensor, nn
+
+
+class StagedModel(ModelMixin, ConfigMixin):
+    """A model whose `encode` and `decode` both pass through `forward`, the only method that hooks wrap."""
+
+    _supports_gradient_checkpointing = True
+    gradient_checkpointing = False
+
+    def forward(self, *inputs: Any, stage: str = "both", **options: Any) -> Any:
+        """Run the stage `"encode"`, `"decode"` or `"both"`.
+
+        A `torch.compile(model)` wrapper only compiles calls made this way, so the pipeline names the stage.
+        """
+        return getattr(self, f"_{stage}")(*inputs, **options)
+
+    def _run_layer(self, layer: nn.Module, *inputs: Any) -> Tensor:
+        if self.gradient_checkpointing and torch.is_grad_enabled():
+            return self._gradient_checkpointing_func(layer, *inputs)
+        return layer(*inputs)
+
+    @classmethod
+    def from_pretrained(cls, pretrained_model_name_or_path: str | os.PathLike[str], **options: Any) -> Self:
+        """Load as diffusers does, except that a missing or unknown weight is an error."""
+        wants_report = options.pop("output_loading_info", False)
+        model, report = super().from_pretrained(pretrained_model_name_or_path, output_loading_info=True, **options)
+        require_same_weights(str(pretrained_model_name_or_path), report["missing_keys"], report["unexpected_keys"])
+        return (model, report) if wants_report else model  # type: ignore[return-value]
+
+
+def require_same_weights(source: str, missing: Collection[str], unknown: Collection[str]) -> None:
+    """Raise a `ValueError` that names the weights which `source` lacks or should not have."""
+    problems = [
+        f"{kind} {', '.join(sorted(keys)[:5])}" + (f" and {len(keys) - 5} more" if len(keys) > 5 else "")
+        for kind, keys in (("lacks the weights", missing), ("has the unknown weights", unknown))
+        if keys
+    ]
+    if problems:
+        raise ValueError(f"{source} {' and '.join(problems)}.")

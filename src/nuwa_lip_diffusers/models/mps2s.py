@@ -1,0 +1,245 @@
+"""MP-S2S: predicts the hole's tokens from the text, the pixels and the known tokens.
+
+The decoder works on slots. Slot 0 is the start embedding, slot n holds cell n - 1, and every slot n predicts cell n.
+"""
+
+from dataclasses import dataclass
+
+import torch
+from diffusers.configuration_utils import register_to_config
+from diffusers.loaders import PeftAdapterMixin
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from .base import StagedModel
+from .blocks import HEAD_DIM, DecoderBlock, EncoderBlock, split_heads
+from .cache import KeyValueCache, LayerCache, Ring
+
+
+@dataclass(frozen=True)
+class Context:
+    """Everything that the decoder reads about B images, each with K texts. Decoder row r uses text r % K."""
+
+    memory: Tensor  # (B, N + patches + K * T, dim): token encoder, patch encoder, texts
+    keys_values: list[Tensor]  # the memory as each decoder layer sees it, (B, 2 * heads, memory length, 64)
+    text_bias: Tensor | None  # (K, memory length), hides the other texts; None when K is 1
+    slot_hints: Tensor | None  # (B, K, N, dim), added to each slot in the aligned layout
+
+
+class AxialPositions(nn.Module):
+    def __init__(self, side: int, dim: int) -> None:
+        super().__init__()
+        self.frame = nn.Parameter(torch.randn(dim) * 0.02)
+        self.rows = nn.Parameter(torch.randn(side, dim) * 0.02)
+        self.columns = nn.Parameter(torch.randn(side, dim) * 0.02)
+
+    def forward(self, cells: Tensor) -> Tensor:
+        side = len(self.rows)
+        return self.frame + F.embedding(cells // side, self.rows) + F.embedding(cells % side, self.columns)
+
+
+class MPS2SModel(StagedModel, PeftAdapterMixin):
+    """The multi-perspective sequence-to-sequence transformer. The defaults are the published size.
+
+    `model(tokens, cell_mask, pixels, text_states)` gives the teacher-forced logits (B, N, codebook_size).
+    `slot_layout` is `"published"`, or `"aligned"`, which tells each slot where it is and what lies around it.
+    `codebook_id` is that of the DF-VQGAN whose tokens the model was trained on.
+    """
+
+    _no_split_modules = ["EncoderBlock", "DecoderBlock"]
+    _repeated_blocks = ["EncoderBlock", "DecoderBlock"]
+
+    @register_to_config
+    def __init__(
+        self,
+        image_size: int = 256,
+        grid_size: int = 32,
+        patch_size: int = 16,
+        codebook_size: int = 8192,
+        codebook_dim: int = 256,
+        text_dim: int = 512,
+        dim: int = 1280,
+        feed_forward_dim: int = 5120,
+        token_encoder_layers: int = 12,
+        patch_encoder_layers: int = 12,
+        decoder_layers: int = 24,
+        full_attention_every: int = 4,
+        nearby_radius: int = 5,
+        slot_layout: str = "published",
+        dropout: float = 0.1,
+        codebook_id: str | None = None,
+    ) -> None:
+        super().__init__()
+        if slot_layout not in ("published", "aligned"):
+            raise ValueError(f"slot_layout must be 'published' or 'aligned', not {slot_layout!r}.")
+        if dim % HEAD_DIM:
+            raise ValueError(f"dim must be a multiple of the head width {HEAD_DIM}, not {dim}.")
+        self.aligned = slot_layout == "aligned"
+        self.grid_side, self.radius = grid_size, nearby_radius
+        self.is_nearby = [layer % full_attention_every > 0 for layer in range(decoder_layers)]
+
+        self.token_embedding = nn.Embedding(codebook_size, codebook_dim)
+        self.token_projection = nn.Linear(codebook_dim, dim)
+        self.cell_positions = AxialPositions(grid_size, dim)
+        self.mask_embedding = nn.Parameter(torch.randn(dim) * 0.02)
+        self.start_embedding = nn.Parameter(torch.randn(dim) * 0.02)
+        self.patch_embedding = nn.Conv2d(3, dim, patch_size, stride=patch_size)
+        self.patch_positions = AxialPositions(image_size // patch_size, dim)
+        self.text_projection = nn.Linear(text_dim, dim)
+
+        sizes = dim, feed_forward_dim, dropout
+        self.token_encoder = nn.ModuleList(EncoderBlock(*sizes) for _ in range(token_encoder_layers))
+        self.patch_encoder = nn.ModuleList(EncoderBlock(*sizes) for _ in range(patch_encoder_layers))
+        # Outside the decoder blocks, because they run once an image and offloading moves whole blocks.
+        self.memory_to_kv = nn.ModuleList(nn.Linear(dim, 2 * dim, bias=False) for _ in range(decoder_layers))
+        self.decoder = nn.ModuleList(DecoderBlock(*sizes) for _ in range(decoder_layers))
+        self.norm_out = nn.LayerNorm(dim)
+        self.to_logits = nn.Linear(dim, codebook_size)
+
+    def encode(self, tokens: Tensor, cell_mask: Tensor, pixels: Tensor, text_states: Tensor) -> Context:
+        """Read the three views. `tokens` and the bool `cell_mask` are (B, G, G); hole tokens are ignored.
+
+        `pixels` (B, 3, S, S) must be blanked. `text_states` is the text encoder's last hidden state, (B, T, text_dim),
+        or (B, K, T, text_dim) for K texts that share each image.
+        """
+        return self(tokens, cell_mask, pixels, text_states, stage="encode")
+
+    def decode(
+        self,
+        tokens: Tensor,
+        cell_mask: Tensor,
+        context: Context,
+        slots: Tensor | None = None,
+        cache: KeyValueCache | None = None,
+        horizon: int | None = None,
+    ) -> Tensor:
+        """Float32 logits (rows, width, codebook_size) for `slots` (rows, width), by default all N.
+
+        `tokens` and `cell_mask` are (rows, G, G), with the same number of consecutive rows for each image of `context`.
+        Earlier slots come from `cache`, which also stores these. `horizon`, a bound above every slot, saves reading
+        the cache's unused end.
+        """
+        return self(tokens, cell_mask, context, slots, cache, horizon, stage="decode")
+
+    def new_cache(self, context: Context, rows: int, max_width: int) -> KeyValueCache:
+        """An empty cache for passes of up to `max_width` consecutive slots."""
+        cells, like = self.grid_side**2, context.keys_values[0]
+        reach = self.radius * (self.grid_side + 1)
+        # A multiple of 16, or CUDA's attention pads the bias in every layer.
+        capacities = cells, min(cells, -(-(1 + reach + max_width) // 16) * 16)
+        return KeyValueCache(
+            [like.new_zeros(rows, like.shape[1], capacities[nearby], HEAD_DIM) for nearby in self.is_nearby],
+            [Ring(torch.full((rows, capacity), cells, device=like.device)) for capacity in capacities],
+            max_width,
+        )
+
+    def _both(self, tokens: Tensor, cell_mask: Tensor, pixels: Tensor, text_states: Tensor) -> Tensor:
+        return self._decode(tokens, cell_mask, self._encode(tokens, cell_mask, pixels, text_states))
+
+    def _encode(self, tokens: Tensor, cell_mask: Tensor, pixels: Tensor, text_states: Tensor) -> Context:
+        cells = torch.arange(self.grid_side**2, device=tokens.device)
+        token_view = self._embed_cells(tokens.flatten(1), cells, cell_mask.flatten(1))
+        for block in self.token_encoder:
+            token_view = self._run_layer(block, token_view)
+
+        patches = self.patch_embedding(pixels)
+        batch, dim, patch_side, _ = patches.shape
+        # The published weights were trained with channels and positions scrambled by this reshape.
+        patch_view = patches.flatten(2).mT if self.aligned else patches.reshape(batch, -1, dim)
+        patch_view = patch_view + self.patch_positions(torch.arange(patch_side**2, device=tokens.device))
+        for block in self.patch_encoder:
+            patch_view = self._run_layer(block, patch_view)
+
+        texts = self.text_projection(text_states if text_states.ndim == 4 else text_states[:, None])
+        memory = torch.cat([token_view, patch_view, texts.flatten(1, 2)], dim=1)
+        keys_values = [split_heads(project(memory)).contiguous() for project in self.memory_to_kv]
+
+        text_bias = slot_hints = None
+        if texts.shape[1] > 1:
+            own_text = torch.eye(texts.shape[1], dtype=torch.bool, device=tokens.device)
+            visible = own_text.repeat_interleave(texts.shape[2], dim=1)
+            text_bias = F.pad(_as_bias(visible, keys_values[0].dtype), (memory.shape[1] - visible.shape[1], 0))
+        if self.aligned:
+            ratio = self.grid_side // patch_side
+            patch_of_cell = cells // self.grid_side // ratio * patch_side + cells % self.grid_side // ratio
+            slot_hints = (token_view + patch_view[:, patch_of_cell])[:, None] + texts.mean(2, keepdim=True)
+        return Context(memory, keys_values, text_bias, slot_hints)
+
+    def _decode(
+        self,
+        tokens: Tensor,
+        cell_mask: Tensor,
+        context: Context,
+        slots: Tensor | None = None,
+        cache: KeyValueCache | None = None,
+        horizon: int | None = None,
+    ) -> Tensor:
+        if slots is None:
+            slots = torch.arange(self.grid_side**2, device=tokens.device).expand(len(tokens), -1)
+        hidden = self._embed_slots(tokens.flatten(1), cell_mask.flatten(1), slots, context)
+        dtype = context.keys_values[0].dtype
+
+        biases: list[Tensor | None]  # for the full layers, then the nearby ones
+        caches: list[LayerCache | None]
+        if cache is None:
+            biases = [None, self._slot_bias(slots[:1], slots[:1], True, dtype)]
+            caches = [None] * len(self.decoder)
+        else:
+            if slots.shape[1] > cache.max_width:
+                raise ValueError(f"This cache takes {cache.max_width} slots a pass, not {slots.shape[1]}.")
+            positions = [ring.place(slots) for ring in cache.rings]
+            biases = [self._slot_bias(slots, r.held[:, :horizon], bool(n), dtype) for n, r in enumerate(cache.rings)]
+            caches = [
+                LayerCache(stored[:, :, :horizon], positions[nearby])
+                for stored, nearby in zip(cache.layers, self.is_nearby, strict=True)
+            ]
+
+        memory_bias = None
+        if context.text_bias is not None:
+            repeats = len(tokens) // len(context.memory) // len(context.text_bias)
+            memory_bias = context.text_bias[:, None].repeat(repeats, slots.shape[1], 1).flatten(0, 1)
+
+        for block, nearby, stored, memory in zip(
+            self.decoder, self.is_nearby, caches, context.keys_values, strict=True
+        ):
+            hidden = self._run_layer(block, hidden, biases[nearby], stored, memory, memory_bias)
+        return self.to_logits(self.norm_out(hidden)).float()
+
+    def _embed_cells(self, tokens: Tensor, cells: Tensor, masked: Tensor | None) -> Tensor:
+        positions = self.cell_positions(cells)
+        embedded = self.token_projection(self.token_embedding(tokens)) + positions
+        if masked is None:
+            return embedded
+        stand_in = self.mask_embedding + positions if self.aligned else self.mask_embedding
+        return torch.where(masked[..., None], stand_in, embedded)
+
+    def _embed_slots(self, tokens: Tensor, cell_mask: Tensor, slots: Tensor, context: Context) -> Tensor:
+        held = (slots - 1).clamp(min=0)
+        hidden = self._embed_cells(tokens.gather(1, held), held, None if self.aligned else ~cell_mask.gather(1, held))
+        hidden = torch.where(slots[..., None] == 0, self.start_embedding, hidden)
+        if context.slot_hints is None:
+            return hidden
+        images, texts = context.slot_hints.shape[:2]
+        rows = torch.arange(len(slots), device=slots.device)[:, None]
+        return hidden + context.slot_hints[rows // (len(slots) // images), rows % texts, slots]
+
+    def _slot_bias(self, slots: Tensor, key_slots: Tensor, nearby: bool, dtype: torch.dtype) -> Tensor:
+        """Which of `key_slots` (rows, keys) each of `slots` (rows, width) sees, as (rows, 1, width, keys)."""
+        own, other = slots[:, None, :, None] - 1, key_slots[:, None, None, :] - 1  # the cells that they hold
+        visible = other <= own
+        if nearby:
+            rows_near = own // self.grid_side - other // self.grid_side <= self.radius
+            columns_near = (own % self.grid_side - other % self.grid_side).abs() <= self.radius
+            visible = visible & (rows_near & columns_near | (other < 0))
+        return _as_bias(visible, dtype)
+
+
+def _as_bias(visible: Tensor, dtype: torch.dtype) -> Tensor:
+    """Attention would convert a bool mask again in every layer."""
+    return torch.where(visible, 0.0, -torch.inf).to(dtype)
+
+
+def hole_loss(logits: Tensor, tokens: Tensor, cell_mask: Tensor) -> Tensor:
+    """The training loss: mean cross-entropy of `logits` (B, N, codebook_size) over the hole cells of `tokens`."""
+    losses = F.cross_entropy(logits.flatten(0, 1), tokens.flatten(), reduction="none")
+    return (losses * cell_mask.flatten()).sum() / cell_mask.sum().clamp(min=1)

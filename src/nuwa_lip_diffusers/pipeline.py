@@ -1,0 +1,209 @@
+"""The pipeline: checks the arguments and wires photos, prompts and models together."""
+
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import torch
+from diffusers.utils import BaseOutput
+from torch import Tensor
+from transformers import CLIPImageProcessorPil, CLIPModel, CLIPTextModel, CLIPTokenizer, PreTrainedModel
+
+from .arguments import as_list, plan_jobs, require_among, require_counts
+from .hub.pipeline import HubPipeline, register_with_diffusers
+from .models import DFVQGANModel, MPS2SModel
+from .outputs import OUTPUT_TYPES, black_out_unsafe, convert, resize
+from .painter import Painter
+from .photos import Canvas, read_masks, read_photos
+from .prompts import tokenize
+from .sampling import Settings
+from .stable_diffusion import accept_stable_diffusion_calls
+from .watcher import Callback, Watcher
+
+Prompts = str | Sequence[str] | None
+
+# Offload hooks and CUDA graphs belong to the model, which pipelines can share, so calls take turns by model.
+_turns: WeakKeyDictionary[MPS2SModel, threading.RLock] = WeakKeyDictionary()
+
+
+@dataclass
+class NuwaLipPipelineOutput(BaseOutput):
+    """`images` in the form that `output_type` asked for; `nsfw_content_detected` is None without a safety checker."""
+
+    images: Any
+    nsfw_content_detected: list[bool] | None = None
+
+
+class NuwaLipInpaintPipeline(HubPipeline):
+    """Text-guided inpainting with NÜWA-LIP. docs/api.md describes every component and argument.
+
+    `guidance_scale`, `top_k`, `temperature` and `num_candidates` are the checkpoint's defaults for a call.
+    """
+
+    model_cpu_offload_seq = "text_encoder->transformer->vqvae->clip"
+    _optional_components = ["clip", "clip_tokenizer", "safety_checker", "feature_extractor"]
+    _exclude_from_cpu_offload = ["safety_checker"]
+    _callback_tensor_inputs = ["latents", "prompt_embeds", "negative_prompt_embeds"]
+    _interrupt = False
+    num_timesteps = 1000  # a callback's `timestep` falls from here to 0
+
+    def __init__(
+        self,
+        vqvae: DFVQGANModel,
+        transformer: MPS2SModel,
+        text_encoder: CLIPTextModel,
+        tokenizer: CLIPTokenizer,
+        clip: CLIPModel | None = None,
+        clip_tokenizer: CLIPTokenizer | None = None,
+        safety_checker: PreTrainedModel | None = None,
+        feature_extractor: CLIPImageProcessorPil | None = None,
+        guidance_scale: float = 1.0,
+        top_k: int = 128,
+        temperature: float = 1.0,
+        num_candidates: int = 1,
+        card: dict | None = None,
+    ) -> None:
+        super().__init__()
+        self.register_modules(
+            vqvae=vqvae,
+            transformer=transformer,
+            text_encoder=text_encoder,
+            tokenizer=tokenizer,
+            clip=clip,
+            clip_tokenizer=clip_tokenizer,
+            safety_checker=safety_checker,
+            feature_extractor=feature_extractor,
+        )
+        self.register_to_config(
+            guidance_scale=guidance_scale,
+            top_k=top_k,
+            temperature=temperature,
+            num_candidates=num_candidates,
+            card=card,
+        )
+        self._check_components()
+        self._check_loaded_weights()
+
+    @property
+    def interrupt(self) -> bool:
+        return self._interrupt
+
+    @torch.no_grad()
+    def encode_prompt(self, prompt: str | Sequence[str]) -> Tensor:
+        """The text encoder's last hidden state, (prompts, T, text_dim): a value for `prompt_embeds`."""
+        ids = tokenize(self.tokenizer, as_list(prompt), self.text_encoder.config)
+        return self.text_encoder(ids.to(self._execution_device)).last_hidden_state
+
+    @accept_stable_diffusion_calls
+    @torch.no_grad()
+    def __call__(
+        self,
+        image: Any,
+        mask_image: Any,
+        prompt: Prompts = None,
+        *,
+        negative_prompt: Prompts = None,
+        guidance_scale: float | None = None,
+        top_k: int | None = None,
+        temperature: float | None = None,
+        num_candidates: int | None = None,
+        num_images_per_prompt: int = 1,
+        generator: torch.Generator | Sequence[torch.Generator] | None = None,
+        prompt_embeds: Tensor | None = None,
+        negative_prompt_embeds: Tensor | None = None,
+        padding_mask_crop: int | None = None,
+        mask_grow: int = 0,
+        paste_back: bool = True,
+        height: int | None = None,
+        width: int | None = None,
+        lookahead: int | None = None,
+        output_type: str = "pil",
+        return_dict: bool = True,
+        callback_on_step_end: Callback | None = None,
+        callback_on_step_end_tensor_inputs: Sequence[str] = ("latents",),
+    ) -> NuwaLipPipelineOutput | tuple[Any, list[bool] | None]:
+        """Repaint the white part of `mask_image` in `image` so that it matches `prompt`.
+
+        Each of the three is one value or a list; a single value serves the whole batch. By default the result has
+        the photo's size, and every pixel outside the mask is the input's.
+        """
+        settings = Settings(
+            self.config.top_k if top_k is None else top_k,
+            self.config.temperature if temperature is None else temperature,
+            self.config.guidance_scale if guidance_scale is None else guidance_scale,
+            lookahead,
+        )
+        if num_candidates is None:
+            num_candidates = self.config.num_candidates if self.clip is not None and prompt else 1
+        require_counts(
+            num_candidates=num_candidates, num_images_per_prompt=num_images_per_prompt, height=height, width=width
+        )
+        require_among("output_type", [output_type], OUTPUT_TYPES)
+        watched = getattr(callback_on_step_end, "tensor_inputs", callback_on_step_end_tensor_inputs)
+        require_among("callback_on_step_end_tensor_inputs", watched, self._callback_tensor_inputs)
+        self._check_components()
+        tokens_only = output_type == "latent"
+        pairs = read_masks(mask_image, read_photos(image), grow=mask_grow)
+        side = self.transformer.config.image_size
+        new_canvas = partial(
+            Canvas, side=side, margin=padding_mask_crop, paste_back=paste_back, single_window=tokens_only
+        )
+
+        with self._turn():
+            clip_ids = self._ranking_ids(prompt) if num_candidates > 1 else [None]
+            texts = {"prompt_embeds": self._text_states("prompt", prompt, prompt_embeds)}
+            if settings.guidance_scale > 1:
+                texts["negative_prompt_embeds"] = self._text_states(
+                    "negative_prompt", negative_prompt, negative_prompt_embeds
+                )
+            jobs = plan_jobs(pairs, texts, clip_ids, new_canvas, num_images_per_prompt, generator)
+
+            with self.progress_bar(total=self.num_timesteps) as bar:
+                watcher = Watcher(self, bar, callback_on_step_end, watched, texts)
+                models = self.vqvae, self.transformer, self.clip
+                tokens = Painter(*models, self._execution_device, settings, num_candidates, watcher).paint(
+                    jobs, tokens_only
+                )
+
+            if tokens_only:
+                images, unsafe = torch.cat(tokens), None
+            else:
+                photos = [resize(canvas.result(), width, height) for job in jobs for canvas in job.canvases]
+                photos, unsafe = black_out_unsafe(photos, self.safety_checker, self.feature_extractor)
+                images = convert(photos, output_type, self._execution_device)
+        return NuwaLipPipelineOutput(images, unsafe) if return_dict else (images, unsafe)
+
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        with _turns.setdefault(self.transformer, threading.RLock()):
+            self._interrupt = False
+            try:
+                yield
+            finally:
+                self.maybe_free_model_hooks()
+
+    def _text_states(self, name: str, prompt: Prompts, embeds: Tensor | None) -> Tensor:
+        if embeds is None:
+            return self.encode_prompt("" if prompt is None else prompt)
+        if prompt is not None:
+            raise ValueError(f"Pass {name} or {name}_embeds, not both.")
+        text_dim = self.transformer.config.text_dim
+        if embeds.ndim != 3 or embeds.shape[2] != text_dim:
+            raise ValueError(f"{name}_embeds must be (prompts, positions, {text_dim}), not {tuple(embeds.shape)}.")
+        return embeds.to(self._execution_device)
+
+    def _ranking_ids(self, prompt: Prompts) -> list[Tensor | None]:
+        if self.clip is None or prompt is None:
+            raise ValueError(
+                "num_candidates above 1 keeps CLIP's best fill, so it needs a prompt as text, "
+                "and a pipeline loaded with clip= and clip_tokenizer=."
+            )
+        tokenizer = self.tokenizer if self.clip_tokenizer is None else self.clip_tokenizer
+        return list(tokenize(tokenizer, as_list(prompt), self.clip.config.text_config, warn=False))
+
+
+register_with_diffusers(NuwaLipInpaintPipeline)

@@ -1,0 +1,6 @@
+"""Drawing the hole's tokens: exactly those of one-by-one sampling, in far fewer decoder passes."""
+
+from .draft import Draft, Settings, draw_noise
+from .loop import settle
+
+__all__ = ["Draft", "Settings", "draw_noise", "settle"]

@@ -1,0 +1,59 @@
+import string
+from pathlib import Path
+
+import pytest
+import torch
+from convert_checkpoint import convert
+from seeded_checkpoint import write_checkpoint
+from transformers import CLIPTokenizer
+
+from nuwa_lip_diffusers import STARTER, NuwaLipInpaintPipeline
+
+REFERENCE = Path(__file__).with_name("reference")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda") and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA GPU")
+
+
+def quiet(pipeline):
+    pipeline.set_progress_bar_config(disable=True)
+    return pipeline
+
+
+@pytest.fixture(scope="session")
+def seeded_checkpoint(tmp_path_factory):
+    """An MP-S2S file in the authors' format: 96 px, random weights."""
+    path = tmp_path_factory.mktemp("seeded") / "mps2s.pth"
+    write_checkpoint(REFERENCE / "small_mps2s.json", path)
+    return path
+
+
+@pytest.fixture(scope="session")
+def letter_tokenizer(tmp_path_factory):
+    """The folder of a tokenizer that spells words out, with the seeded checkpoint's 300 pieces."""
+    pieces = [letter + end for end in ("", "</w>") for letter in string.printable.strip()]
+    pieces += [f"<unused{index}>" for index in range(298 - len(pieces))] + ["<|startoftext|>", "<|endoftext|>"]
+    folder = tmp_path_factory.mktemp("tokenizer")
+    CLIPTokenizer(vocab={piece: index for index, piece in enumerate(pieces)}, merges=[]).save_pretrained(folder)
+    return str(folder)
+
+
+@pytest.fixture(scope="session")
+def tiny_folder(tmp_path_factory, seeded_checkpoint, letter_tokenizer):
+    """The seeded checkpoint, converted. Like the published one it has a CLIP and draws two candidates."""
+    folder = tmp_path_factory.mktemp("converted") / "tiny"
+    convert(seeded_checkpoint, folder, letter_tokenizer)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def tiny(tiny_folder):
+    """Shared by all tests: load `tiny_folder` afresh to change anything."""
+    return quiet(NuwaLipInpaintPipeline.from_pretrained(tiny_folder))
+
+
+@pytest.fixture(scope="session")
+def starter():
+    return quiet(NuwaLipInpaintPipeline.from_pretrained(STARTER))
