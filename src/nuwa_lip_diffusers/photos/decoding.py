@@ -4,6 +4,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import imagecodecs
 import numpy as np
@@ -12,7 +13,7 @@ from PIL import Image, UnidentifiedImageError
 from PIL.ExifTags import Base
 
 from .metadata import Metadata, read_metadata, read_orientation
-from .pixels import MODES
+from .pixels import MODES, from_unit
 
 MAX_PIXELS = 300_000_000
 READABLE_FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "AVIF", "HEIF", "BMP", "GIF")
@@ -58,7 +59,11 @@ def decode_pil(image: Image.Image) -> Decoded:
             metadata.pop("icc_profile", None)
         image = image.convert(mode + "A" * image.has_transparency_data)
     pixels = _copy_upright(image, orientation)
-    return pixels, "CMYK" if image.mode == "CMYK" else MODES[pixels.shape[2]], metadata
+    return pixels, _mode(image, pixels), metadata
+
+
+def _mode(image: Image.Image, pixels: np.ndarray) -> str:
+    return "CMYK" if image.mode == "CMYK" else MODES[pixels.shape[2]]
 
 
 @contextmanager
@@ -105,4 +110,52 @@ def _copy_upright(image: Image.Image, orientation: int) -> np.ndarray:
 
 def _decode_deep(image: Image.Image, path: Path) -> Decoded | None:
     """Decode the files that Pillow would cut to 8 bits; None for any other."""
-    return None
+    if image.format not in DEEP_DECODERS:
+        return None
+    orientation = read_orientation(image) if image.format == "TIFF" else None  # loading would clear it
+    stored = DEEP_DECODERS[image.format](image, path)
+    if stored is None:
+        return None
+    orientation = orientation or read_orientation(image)
+    stored = np.atleast_3d(stored)
+    pixels = np.empty((stored.swapaxes(0, 1) if orientation > 4 else stored).shape, stored.dtype)
+    _stored_view(pixels, orientation)[:] = stored
+    return pixels, _mode(image, pixels), read_metadata(image, sideways=orientation > 4)
+
+
+def _deep_png(image: Any, path: Path) -> np.ndarray | None:
+    return imagecodecs.png_decode(path.read_bytes()) if ";16" in image.tile[0].args else None
+
+
+def _deep_tiff(image: Any, path: Path) -> np.ndarray | None:
+    if max(image.tag_v2.get(Base.BitsPerSample, (1,))) <= 8 or len(image.getbands()) == 1:
+        return None
+    pixels = imagecodecs.tiff_decode(path.read_bytes())
+    if image.tag_v2.get(Base.PlanarConfiguration) == 2:
+        pixels = pixels.transpose(1, 2, 0)
+    if image.tag_v2.get(Base.ExtraSamples) == (1,):  # colours are multiplied by alpha
+        pixels[..., :3] = from_unit(pixels[..., :3] / np.maximum(pixels[..., 3:], 1), pixels.dtype)
+    return pixels[..., : len(image.getbands())]
+
+
+def _deep_heif(image: Any, path: Path) -> np.ndarray | None:
+    if image.info["bit_depth"] <= 8:
+        return None
+    pixels = np.asarray(pillow_heif.open_heif(path, convert_hdr_to_8bit=False, hdr_to_16bit=False))
+    return _widen(pixels, image.info["bit_depth"])
+
+
+def _deep_avif(image: Any, path: Path) -> np.ndarray | None:
+    data = path.read_bytes()
+    flags = data[data.index(b"av1C") + 6]  # neither library reports the depth; the codec's configuration box does
+    if not flags & 0x40:
+        return None
+    return _widen(imagecodecs.avif_decode(data), 12 if flags & 0x20 else 10)
+
+
+def _widen(pixels: np.ndarray, bits: int) -> np.ndarray:
+    """Stretch values of `bits` bits over 16, so that white stays white."""
+    return pixels << (16 - bits) | pixels >> (2 * bits - 16)
+
+
+DEEP_DECODERS = {"PNG": _deep_png, "TIFF": _deep_tiff, "HEIF": _deep_heif, "AVIF": _deep_avif}

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -113,7 +114,7 @@ def grow_hole(hole: np.ndarray, radius: int) -> np.ndarray:
     # First each pixel's vertical distance to the hole, then how far sideways a disc reaches at that distance.
     distance = np.where(hole[box.slices], np.int32(0), np.int32(radius + 1))
     for rows in (distance, distance[::-1]):
-        for previous, row in zip(rows, rows[1:], strict=False):
+        for previous, row in pairwise(rows):
             np.minimum(row, previous + 1, out=row)
     half_chords = np.array([math.isqrt(radius**2 - step**2) for step in range(radius + 1)] + [-1])
     x = np.arange(box.width)

@@ -5,8 +5,9 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
+from scipy import ndimage
 
-from .geometry import bounding_box, grow_hole, scale_hole
+from .geometry import grow_hole, scale_hole
 from .photo import Photo
 from .pixels import LUMA, colour_channels, colours_to_rgb, to_unit
 from .sources import decode, is_array, split_batch
@@ -60,36 +61,31 @@ def _find_hole(pixels: np.ndarray, mode: str, photo: Photo) -> np.ndarray:
     colours = colours_to_rgb(to_unit(pixels)) if mode == "CMYK" else colour_channels(pixels, mode)
     if mode.endswith("A"):
         opaque = _from_half_peak(pixels[..., -1])
-        if not opaque.any() and _brightness(colours).min() >= 0:
-            return opaque
         if not opaque.all():
             return _find_strokes(colours, opaque)
-    if _is_picture(_sample(colours)):
-        swapped = not _is_picture(_sample(colour_channels(photo.pixels, photo.mode)))
-        raise ValueError(
-            "the mask looks like a photo"
-            + (" and the image like a mask: are they swapped? The image comes first" if swapped else "")
-            + "; a mask is white (or one colour) where to repaint and black elsewhere"
-        )
-    hole = _threshold(colours)
-    if hole.all() and np.ptp(colours, axis=(0, 1)).max() > colours.max() / 4:
+    _check_not_a_photo(_sample(colours), _sample(colour_channels(photo.pixels, photo.mode)))
+    hole = _from_half_peak(_brightness(colours))
+    if hole.all() and np.ptp(_sample(colours), axis=(0, 1)).max() > colours.max() / 4:
         raise ValueError("the mask has no black, so all of the photo would be repainted; paint the hole on black")
     return hole
 
 
 def _find_strokes(colours: np.ndarray, opaque: np.ndarray) -> np.ndarray:
     """The hole of a partly transparent mask: its strokes, whatever their colour."""
-    box = bounding_box(opaque)
-    assert box is not None
-    visible = _sample(colours[box.slices]) * _sample(opaque[box.slices])[..., None]
+    if not opaque.any():
+        return opaque
+    advice = "paint the hole white on black, or as strokes on an empty layer"
+    shown = _sample(opaque) > 0
+    visible = _sample(colours) * shown[..., None]
     if _is_picture(visible):
-        raise ValueError(
-            "the mask looks like a photo with transparent parts, which could mean either part; "
-            "paint the hole white on black, or as strokes on an empty layer"
-        )
-    brightness = _brightness(visible)[_sample(opaque[box.slices]) > 0]
-    if opaque.mean() > 0.5 and (brightness < brightness.max(initial=0) / 8).any():
-        return _threshold(colours * opaque[..., None])  # painted on black, with some of the backdrop missing
+        raise ValueError(f"the mask looks like a photo with transparent parts, and either could be the hole; {advice}")
+    brightness = _brightness(visible)[shown]
+    if shown.mean() <= 0.5 or brightness.min() > brightness.max() / 8:
+        return opaque
+    if brightness.max() > 0:  # painted on black, with some of the backdrop missing
+        return _from_half_peak(_brightness(colours) * opaque)
+    if opaque[[0, -1]].all() and opaque[:, [0, -1]].all():
+        raise ValueError(f"the mask is black with a transparent part, and either could be the hole; {advice}")
     return opaque
 
 
@@ -104,14 +100,33 @@ def _from_half_peak(strength: np.ndarray) -> np.ndarray:
     return strength >= (peak / 2 if isinstance(peak, float) else (peak + 1) // 2)
 
 
-def _threshold(colours: np.ndarray) -> np.ndarray:
-    return _from_half_peak(_brightness(colours))
-
-
 def _sample(pixels: np.ndarray) -> np.ndarray:
     rows, columns = (max(1, length // SAMPLE_SIDE) for length in pixels.shape[:2])
     return pixels[::rows, ::columns].astype(np.float32)
 
 
+def _check_not_a_photo(mask: np.ndarray, photo: np.ndarray) -> None:
+    """Both are samples, (H, W, C)."""
+    advice = "a mask is white, or one colour, where to repaint and black elsewhere"
+    is_picture, shaded = _is_picture(mask), _mid_tones(mask).mean() > 0.3
+    if (is_picture or shaded) and _mid_tones(photo).mean() < 0.02 and photo.min() < photo.max() / 8:
+        raise ValueError(f"the mask looks like a photo and the image like a mask: are they swapped? {advice}")
+    if is_picture or (shaded and np.array_equal(mask, photo)):
+        raise ValueError(f"the mask looks like a photo; {advice}")
+
+
+def _mid_tones(sample: np.ndarray) -> np.ndarray:
+    brightness = _brightness(sample)
+    return (brightness > 0.1 * brightness.max()) & (brightness < 0.9 * brightness.max())
+
+
 def _is_picture(sample: np.ndarray) -> bool:
-    return False
+    """A mask's mid-tones are flat paint or the slopes of soft edges. A photo's are full of small peaks and pits."""
+    if min(sample.shape[:2]) < 3:
+        return False
+    brightness, luma = _brightness(sample), sample @ LUMA if sample.shape[2] == 3 else sample[..., 0]
+    down, across = np.diff(luma, axis=0)[:, 1:-1], np.diff(luma, axis=1)[1:-1]
+    turns = (down[1:] * down[:-1] < 0) | (across[:, 1:] * across[:, :-1] < 0)
+    black = brightness <= 0.04 * brightness.max()
+    inner = _mid_tones(sample) & ~ndimage.maximum_filter(black, 5)  # JPEG rings along a mask's edges
+    return bool((turns & inner[1:-1, 1:-1]).mean() > 0.06 + 0.25 * black.mean())

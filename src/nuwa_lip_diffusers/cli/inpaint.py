@@ -1,0 +1,190 @@
+"""Fill the masked part of a photo, or of each photo in a folder, to match a prompt."""
+
+import argparse
+import os
+import random
+import re
+import sys
+from collections.abc import Callable
+from functools import cache, partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ..folders import Failures, Job, Task
+    from ..photos import Photo
+
+SIDES = ("left", "top", "right", "bottom")
+TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl")
+PIPELINE_OPTIONS = ("negative_prompt", "guidance_scale", "top_k", "temperature", "num_candidates", "padding_mask_crop")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("image", type=Path, metavar="IMAGE", help="a photo, or a folder of photos")
+    # With nargs="?", Python 3.11 would refuse a prompt that comes after an option.
+    add(
+        "mask", metavar="[MASK]", help="white where to repaint; or a folder of masks named as the photos"
+    ).required = False
+    add("prompt", metavar="[PROMPT]", help="what the result should show").required = False
+    add("-o", "--output", required=True, metavar="OUT", help="the file to write, or the folder for a folder")
+    add("--model", help="a pipeline's folder or Hub repo id (default: the bundled starter)")
+    add("--device", help="such as cpu or cuda:1 (default: the best one)")
+    add("--seed", type=_at_least(0), help="the same seed gives the same result (default: a new one, printed)")
+    add("--extend", type=_sides, default=(0, 0, 0, 0), metavar="PIXELS", help="outpaint: 64, or left=64,top=32")
+    add("--mask-grow", type=_at_least(0), default=0, metavar="PIXELS", help="widen the hole")
+    add("--padding-mask-crop", type=_at_least(0), metavar="PIXELS", help="the margin of context around a hole")
+    add("--overwrite", action="store_true", help="let results replace their inputs; implies --redo")
+
+    add = parser.add_argument_group("sampling (defaults come with the model)").add_argument
+    add("--negative-prompt", metavar="TEXT", help="what to steer away from")
+    add("--guidance-scale", type=float, metavar="X", help="how strongly to follow the prompt; 1 is off")
+    add("--top-k", type=_at_least(1), metavar="N", help="draw each token from the N likeliest")
+    add("--temperature", type=float, metavar="X", help="lower is safer, higher more varied")
+    add("--num-candidates", type=_at_least(1), metavar="N", help="draw N fills and keep CLIP's best")
+
+    add = parser.add_argument_group("folders").add_argument
+    add("--prompts", type=Path, metavar="FILE", help="a CSV or JSON Lines table of file_name and text")
+    add("--format", choices=("png", "tif", "webp", "jpg", "avif", "heic"), help="default: png, and tif for CMYK")
+    add("--batch-size", type=_at_least(1), default=4, metavar="N", help="photos filled at once (default: 4)")
+    add("--redo", action="store_true", help="do not skip photos whose result exists")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    tasks, failures = _plan(arguments)
+    seed = random.randrange(2**32) if arguments.seed is None else arguments.seed
+    fill = _filler(arguments, seed)
+    if arguments.image.is_dir():
+        return _run_folder(tasks, failures, fill, arguments, seed)
+    if failures:
+        raise ValueError(failures[arguments.image])
+    job = tasks[0].load(arguments.extend, arguments.mask_grow)
+    if not job.hole.any():
+        print("nuwa-lip: the mask is empty, so the photo is unchanged", file=sys.stderr)
+    fill([job])[0].save(job.output)
+    print(f"Wrote {job.output} (seed {seed})")
+    return 0
+
+
+def _plan(arguments: argparse.Namespace) -> tuple[list["Task"], "Failures"]:
+    """Everything that can be checked without reading a photo or loading the model."""
+    from ..folders import check_inputs_are_safe, plan_tasks
+
+    images, output = arguments.image, Path(arguments.output)
+    masks, prompts = _mask_and_prompts(arguments)
+    inputs = [path for path in (images, masks, prompts) if isinstance(path, Path)]
+    for path in inputs:
+        if not path.exists():
+            raise FileNotFoundError(f"{path} does not exist")
+    into_folder = images.is_dir() or output.is_dir() or arguments.output.endswith(("/", "\\"))
+    nearest = next(path for path in (output.absolute(), *output.absolute().parents) if path.exists())
+    if not nearest.is_dir() and (into_folder or not output.exists()):
+        raise NotADirectoryError(f"{nearest} is a file, so results cannot go into it")
+    if arguments.format and not into_folder:
+        raise ValueError(f"--format is for folders; the name {output} already gives the format")
+    tasks, failures = plan_tasks(images, masks, prompts, output, into_folder=into_folder, kind=arguments.format)
+    if not arguments.overwrite:
+        check_inputs_are_safe(tasks, output, inputs)
+    return tasks, failures
+
+
+def _mask_and_prompts(arguments: argparse.Namespace) -> tuple[Path | None, str | Path]:
+    """The mask's path, and the prompt or the path of a table of prompts."""
+    from ..photos import READABLE_SUFFIXES
+
+    mask, prompt = arguments.mask, arguments.prompt
+    if any(arguments.extend) and mask is not None and prompt is None:  # outpainting needs no mask
+        is_path = os.path.lexists(mask) or mask.endswith("/") or Path(mask).suffix.lower() in READABLE_SUFFIXES
+        if not is_path or mask.lower().endswith(TABLE_SUFFIXES):
+            mask, prompt = None, mask
+    if not mask and not any(arguments.extend):
+        raise ValueError("give a MASK, or --extend to outpaint")
+    if prompt and arguments.prompts:
+        raise ValueError("give a PROMPT or --prompts, not both")
+    if prompt and prompt.lower().endswith(TABLE_SUFFIXES):
+        prompt = Path(prompt)
+    return Path(mask) if mask else None, arguments.prompts or prompt or ""
+
+
+def _filler(arguments: argparse.Namespace, seed: int) -> Callable[[list["Job"]], list["Photo"]]:
+    """A function that fills a batch. It loads the model when first called, so bad files are reported at once."""
+
+    @cache
+    def pipeline() -> Any:
+        from .. import NuwaLipInpaintPipeline, loading
+
+        try:
+            pipe = loading.load_pipeline(arguments.model, arguments.device)
+        except ValueError as error:  # as an OSError it ends a folder run, and is not blamed on a photo
+            raise OSError(f"cannot load the model: {error}") from error
+        if not isinstance(pipe, NuwaLipInpaintPipeline):
+            raise OSError(f"{arguments.model} is a {type(pipe).__name__}, not a NÜWA-LIP pipeline")
+        pipe.set_progress_bar_config(disable=arguments.image.is_dir() or None)  # None: only on a terminal
+        return pipe
+
+    def fill(jobs: list["Job"]) -> list["Photo"]:
+        import torch
+
+        return pipeline()(
+            [job.photo for job in jobs],
+            [job.hole for job in jobs],
+            [job.task.prompt for job in jobs],
+            generator=[torch.Generator().manual_seed(seed) for _ in jobs],  # so that no result depends on its batch
+            output_type="photo",
+            **{name: getattr(arguments, name) for name in PIPELINE_OPTIONS},
+        ).images
+
+    return fill
+
+
+def _run_folder(
+    tasks: list["Task"],
+    failures: "Failures",
+    fill: Callable[[list["Job"]], list["Photo"]],
+    arguments: argparse.Namespace,
+    seed: int,
+) -> int:
+    from tqdm import tqdm
+
+    from ..folders import Task, fill_batch, load_batches
+
+    redo = arguments.redo or arguments.overwrite
+    pending = [task for task in tasks if redo or not any(output.is_file() for output in task.outputs)]
+    written = 0
+    with tqdm(total=len(pending), unit="photo", disable=not pending) as progress:
+
+        def fail(task: Task, error: Exception) -> None:
+            failures[task.image] = " ".join(str(error).split())
+            progress.update()
+
+        load = partial(Task.load, extend=arguments.extend, grow=arguments.mask_grow)
+        for batch in load_batches(pending, load, arguments.batch_size, fail):
+            for _ in fill_batch(batch, fill, fail):
+                written += 1
+                progress.update()
+    skipped = len(tasks) - len(pending)
+    print(f"Wrote {written} to {arguments.output} (seed {seed}), skipped {skipped} finished, {len(failures)} failed")
+    for photo, problem in sorted(failures.items()):
+        print(f"nuwa-lip: failed: {photo}: {problem}", file=sys.stderr)
+    return 1 if failures else 0
+
+
+def _at_least(lowest: int) -> Callable[[str], int]:
+    def whole_number(text: str) -> int:
+        if not text.strip().isdecimal() or not lowest <= int(text) < 2**64:
+            raise argparse.ArgumentTypeError(f"expected a whole number, {lowest} or more, not {text!r}")
+        return int(text)
+
+    return whole_number
+
+
+def _sides(text: str) -> tuple[int, ...]:
+    """Pixels for left, top, right and bottom."""
+    parts = [part.strip().lower() for part in text.split(",")]
+    if len(parts) in (1, 4) and all(part.isdecimal() for part in parts):
+        return tuple(map(int, parts * (4 // len(parts))))
+    matches = [re.fullmatch(rf"({'|'.join(SIDES)})\s*[=:]\s*(\d+)", part) for part in parts]
+    amounts = {match[1]: int(match[2]) for match in matches if match}
+    if len(amounts) != len(parts):
+        raise argparse.ArgumentTypeError(f"expected 64, left=64,top=32 or LEFT,TOP,RIGHT,BOTTOM, not {text!r}")
+    return tuple(amounts.get(side, 0) for side in SIDES)
