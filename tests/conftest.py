@@ -1,15 +1,13 @@
 import string
-from pathlib import Path
 
 import pytest
 import torch
 from convert_checkpoint import convert
+from scenes import REFERENCE
 from seeded_checkpoint import write_checkpoint
 from transformers import CLIPTokenizer
 
 from nuwa_lip_diffusers import STARTER, NuwaLipInpaintPipeline
-
-REFERENCE = Path(__file__).with_name("reference")
 
 
 def pytest_runtest_setup(item):

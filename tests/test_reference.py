@@ -2,31 +2,18 @@
 
 import json
 from functools import partial
-from pathlib import Path
 
 import pytest
 import torch
-from safetensors.torch import load_file
+from scenes import REFERENCE, Case
 from transformers import CLIPTextConfig, CLIPTokenizer
 
 from nuwa_lip_diffusers.hub.open_clip import DEFAULT_CLIP
-from nuwa_lip_diffusers.models import blank, hole_loss
+from nuwa_lip_diffusers.models import hole_loss
 from nuwa_lip_diffusers.prompts import tokenize
 from nuwa_lip_diffusers.ranking import clip_similarity
 
-REFERENCE = Path(__file__).with_name("reference")
 assert_close = partial(torch.testing.assert_close, atol=2e-4, rtol=0)
-
-
-class Case(dict):
-    """A reference file's tensors with a batch dimension, and its inputs as the models take them."""
-
-    def __init__(self, name):
-        super().__init__({key: value[None] for key, value in load_file(REFERENCE / f"{name}.safetensors").items()})
-        self.pixels = self["image"].permute(0, 3, 1, 2) / 255 * 2 - 1
-        self.mask = self["mask"] > 0
-        self.blanked = blank(self.pixels, self.mask)
-        self.photo_and_mask = self["image"][0].numpy(), self["mask"][0].numpy()
 
 
 @pytest.fixture(params=["box", "strokes", "large"])

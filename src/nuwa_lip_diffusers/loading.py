@@ -2,10 +2,9 @@
 
 import os
 
+import diffusers
 import torch
 import transformers
-from diffusers import AutoPipelineForInpainting, DiffusionPipeline
-from diffusers.utils import logging
 
 from . import STARTER
 from .pipeline import NuwaLipInpaintPipeline  # noqa: F401  (the import registers it with the auto class)
@@ -21,9 +20,12 @@ def best_dtype(device: torch.device) -> torch.dtype:
 
 def load_pipeline(
     model: str | os.PathLike[str] | None = None, device: str | torch.device | None = None
-) -> DiffusionPipeline:
+) -> diffusers.DiffusionPipeline:
     """Any inpainting pipeline that diffusers knows, from a folder or a Hub repo id; by default the starter."""
-    logging.disable_progress_bar()
+    diffusers.logging.disable_progress_bar()
     transformers.logging.disable_progress_bar()
     device = torch.device(device or best_device())
-    return AutoPipelineForInpainting.from_pretrained(os.fspath(model or STARTER), dtype=best_dtype(device)).to(device)
+    pipeline = diffusers.AutoPipelineForInpainting.from_pretrained(
+        os.fspath(model or STARTER), dtype=best_dtype(device)
+    )
+    return pipeline.to(device)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, Self
 from weakref import WeakKeyDictionary
 
 import torch
@@ -20,7 +20,7 @@ from .outputs import OUTPUT_TYPES, black_out_unsafe, convert, resize
 from .painter import Painter
 from .photos import Canvas, read_masks, read_photos
 from .prompts import tokenize
-from .sampling import Settings
+from .sampling import Settings, release_graphs
 from .stable_diffusion import accept_stable_diffusion_calls
 from .watcher import Callback, Watcher
 
@@ -92,9 +92,15 @@ class NuwaLipInpaintPipeline(HubPipeline):
     def interrupt(self) -> bool:
         return self._interrupt
 
+    def to(self, *args: Any, **options: Any) -> Self:
+        release_graphs(self.transformer)  # or `to("cpu")` would leave their memory on the GPU
+        return super().to(*args, **options)
+
     @torch.no_grad()
     def encode_prompt(self, prompt: str | Sequence[str]) -> Tensor:
         """The text encoder's last hidden state, (prompts, T, text_dim): a value for `prompt_embeds`."""
+        if not as_list(prompt):
+            raise ValueError("The list of prompts is empty.")
         ids = tokenize(self.tokenizer, as_list(prompt), self.text_encoder.config)
         return self.text_encoder(ids.to(self._execution_device)).last_hidden_state
 
@@ -138,7 +144,7 @@ class NuwaLipInpaintPipeline(HubPipeline):
             lookahead,
         )
         if num_candidates is None:
-            num_candidates = self.config.num_candidates if self.clip is not None and prompt else 1
+            num_candidates = self.config.num_candidates if self.clip is not None and prompt_embeds is None else 1
         require_counts(
             num_candidates=num_candidates, num_images_per_prompt=num_images_per_prompt, height=height, width=width
         )
@@ -154,7 +160,7 @@ class NuwaLipInpaintPipeline(HubPipeline):
         )
 
         with self._turn():
-            clip_ids = self._ranking_ids(prompt) if num_candidates > 1 else [None]
+            clip_ids = self._ranking_ids(prompt, prompt_embeds) if num_candidates > 1 else [None]
             texts = {"prompt_embeds": self._text_states("prompt", prompt, prompt_embeds)}
             if settings.guidance_scale > 1:
                 texts["negative_prompt_embeds"] = self._text_states(
@@ -196,14 +202,14 @@ class NuwaLipInpaintPipeline(HubPipeline):
             raise ValueError(f"{name}_embeds must be (prompts, positions, {text_dim}), not {tuple(embeds.shape)}.")
         return embeds.to(self._execution_device)
 
-    def _ranking_ids(self, prompt: Prompts) -> list[Tensor | None]:
-        if self.clip is None or prompt is None:
+    def _ranking_ids(self, prompt: Prompts, embeds: Tensor | None) -> list[Tensor | None]:
+        if self.clip is None or embeds is not None:
             raise ValueError(
                 "num_candidates above 1 keeps CLIP's best fill, so it needs a prompt as text, "
                 "and a pipeline loaded with clip= and clip_tokenizer=."
             )
         tokenizer = self.tokenizer if self.clip_tokenizer is None else self.clip_tokenizer
-        return list(tokenize(tokenizer, as_list(prompt), self.clip.config.text_config, warn=False))
+        return list(tokenize(tokenizer, as_list(prompt or ""), self.clip.config.text_config, warn=False))
 
 
 register_with_diffusers(NuwaLipInpaintPipeline)

@@ -8,8 +8,8 @@ from typing import Any, Self
 
 import diffusers
 import torch
+import transformers
 from diffusers import DiffusionPipeline
-from diffusers.pipelines.auto_pipeline import AUTO_INPAINT_PIPELINES_MAPPING
 from diffusers.pipelines.pipeline_loading_utils import LOADABLE_CLASSES
 from huggingface_hub import create_repo, hf_hub_download
 from huggingface_hub.errors import EntryNotFoundError
@@ -26,6 +26,12 @@ def register_with_diffusers(pipeline_class: type) -> None:
     # This also makes model_index.json name the top-level package, the one module path that never changes.
     LOADABLE_CLASSES["nuwa_lip_diffusers"] = {"ModelMixin": LOADABLE_CLASSES["diffusers"]["ModelMixin"]}
     setattr(diffusers, pipeline_class.__name__, pipeline_class)
+    # The auto class imports every pipeline, and some warn that torchvision is missing, which ours does not need.
+    verbosity = transformers.logging.get_verbosity()
+    transformers.logging.set_verbosity_error()
+    from diffusers.pipelines.auto_pipeline import AUTO_INPAINT_PIPELINES_MAPPING
+
+    transformers.logging.set_verbosity(verbosity)
     AUTO_INPAINT_PIPELINES_MAPPING["nuwa-lip"] = pipeline_class
 
 

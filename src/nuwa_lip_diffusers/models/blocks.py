@@ -5,6 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from .cache import LayerCache
+from .linear import Linear
 
 HEAD_DIM = 64
 
@@ -26,7 +27,7 @@ class Branch(nn.Module):
     def __init__(self, dim: int, inner_dim: int, dropout: float) -> None:
         super().__init__()
         self.norm = nn.LayerNorm(dim)
-        self.to_out = nn.Linear(inner_dim, dim)
+        self.to_out = Linear(inner_dim, dim)
         self.scale = nn.Parameter(torch.full((dim,), 0.1))
         self.dropout = dropout
 
@@ -38,7 +39,7 @@ class Branch(nn.Module):
 class SelfAttention(Branch):
     def __init__(self, dim: int, dropout: float, causal: bool) -> None:
         super().__init__(dim, dim, dropout)
-        self.to_qkv = nn.Linear(dim, 3 * dim, bias=False)
+        self.to_qkv = Linear(dim, 3 * dim, bias=False)
         self.heads = dim // HEAD_DIM
         self.causal = causal
 
@@ -53,7 +54,7 @@ class SelfAttention(Branch):
 class CrossAttention(Branch):
     def __init__(self, dim: int, dropout: float) -> None:
         super().__init__(dim, dim, dropout)
-        self.to_q = nn.Linear(dim, dim, bias=False)
+        self.to_q = Linear(dim, dim, bias=False)
 
     def forward(self, hidden: Tensor, keys_values: Tensor, bias: Tensor | None) -> Tensor:
         # Rows of one image become one long row of queries, so its keys are stored and read once.
@@ -64,7 +65,7 @@ class CrossAttention(Branch):
 class FeedForward(Branch):
     def __init__(self, dim: int, inner_dim: int, dropout: float) -> None:
         super().__init__(dim, inner_dim, dropout)
-        self.to_inner = nn.Linear(dim, 2 * inner_dim)
+        self.to_inner = Linear(dim, 2 * inner_dim)
 
     def forward(self, hidden: Tensor) -> Tensor:
         value, gate = self.to_inner(self.norm(hidden)).chunk(2, dim=-1)

@@ -14,6 +14,7 @@ from torch.nn import functional as F
 from .base import StagedModel
 from .blocks import HEAD_DIM, DecoderBlock, EncoderBlock, split_heads
 from .cache import KeyValueCache, LayerCache, Ring
+from .linear import Linear
 
 
 @dataclass(frozen=True)
@@ -79,22 +80,22 @@ class MPS2SModel(StagedModel, PeftAdapterMixin):
         self.is_nearby = [layer % full_attention_every > 0 for layer in range(decoder_layers)]
 
         self.token_embedding = nn.Embedding(codebook_size, codebook_dim)
-        self.token_projection = nn.Linear(codebook_dim, dim)
+        self.token_projection = Linear(codebook_dim, dim)
         self.cell_positions = AxialPositions(grid_size, dim)
         self.mask_embedding = nn.Parameter(torch.randn(dim) * 0.02)
         self.start_embedding = nn.Parameter(torch.randn(dim) * 0.02)
         self.patch_embedding = nn.Conv2d(3, dim, patch_size, stride=patch_size)
         self.patch_positions = AxialPositions(image_size // patch_size, dim)
-        self.text_projection = nn.Linear(text_dim, dim)
+        self.text_projection = Linear(text_dim, dim)
 
         sizes = dim, feed_forward_dim, dropout
         self.token_encoder = nn.ModuleList(EncoderBlock(*sizes) for _ in range(token_encoder_layers))
         self.patch_encoder = nn.ModuleList(EncoderBlock(*sizes) for _ in range(patch_encoder_layers))
         # Outside the decoder blocks, because they run once an image and offloading moves whole blocks.
-        self.memory_to_kv = nn.ModuleList(nn.Linear(dim, 2 * dim, bias=False) for _ in range(decoder_layers))
+        self.memory_to_kv = nn.ModuleList(Linear(dim, 2 * dim, bias=False) for _ in range(decoder_layers))
         self.decoder = nn.ModuleList(DecoderBlock(*sizes) for _ in range(decoder_layers))
         self.norm_out = nn.LayerNorm(dim)
-        self.to_logits = nn.Linear(dim, codebook_size)
+        self.to_logits = Linear(dim, codebook_size)
 
     def encode(self, tokens: Tensor, cell_mask: Tensor, pixels: Tensor, text_states: Tensor) -> Context:
         """Read the three views. `tokens` and the bool `cell_mask` are (B, G, G); hole tokens are ignored.

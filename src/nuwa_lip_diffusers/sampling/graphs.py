@@ -47,8 +47,11 @@ def can_replay(model: MPS2SModel, draft: Draft) -> bool:
     )
 
 
-def replayer_for(model: MPS2SModel, draft: Draft) -> Replayer:
-    """The replayer for this model and shape. Afterwards `draft` holds the same values, in the resident's memory."""
+def replayer_for(model: MPS2SModel, draft: Draft) -> Replayer | None:
+    """The replayer for this model and shape, if graphs apply. `draft` keeps its values and moves into its memory."""
+    if not can_replay(model, draft):
+        release_graphs(model)
+        return None
     state = _weights_state(model)
     if model not in _replayers or _replayers[model][0] != state:
         _replayers[model] = state, {}

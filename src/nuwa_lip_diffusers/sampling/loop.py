@@ -6,7 +6,7 @@ from itertools import pairwise
 
 from ..models import MPS2SModel
 from .draft import MAX_WIDTH, Draft
-from .graphs import can_replay, replayer_for
+from .graphs import replayer_for
 
 
 def settle(model: MPS2SModel, draft: Draft, lookahead: int | None = None) -> Iterator[float]:
@@ -19,7 +19,7 @@ def settle(model: MPS2SModel, draft: Draft, lookahead: int | None = None) -> Ite
     total = sum(map(len, holes))
     widest = min(MAX_WIDTH, cells)
     lookahead = min(lookahead or default_lookahead(model, draft), widest)
-    replayer = replayer_for(model, draft) if can_replay(model, draft) else None
+    replayer = replayer_for(model, draft)
 
     cursors = [0] * len(holes)
     ahead = _holes_ahead(holes, cursors)

@@ -1,0 +1,109 @@
+"""Precision, offloading and compilation."""
+
+import pytest
+import torch
+from accelerate import cpu_offload
+from accelerate.hooks import ModelHook, add_hook_to_module
+from diffusers.hooks import apply_group_offloading
+from scenes import Case, mask, photo, seeded, tokens_of
+
+from nuwa_lip_diffusers import STARTER, NuwaLipInpaintPipeline
+from nuwa_lip_diffusers.sampling import graphs
+
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
+OPTIONS = {"guidance_scale": 3, "lookahead": 64}
+
+
+@pytest.fixture
+def pipeline(tiny_folder):
+    return NuwaLipInpaintPipeline.from_pretrained(tiny_folder)
+
+
+def offload(pipeline, mode, device, folder):
+    if mode == "model" or (mode, device) == ("sequential", "cuda"):
+        getattr(pipeline, f"enable_{mode}_cpu_offload")(device=device)
+        return
+    for name, model in pipeline.components.items():
+        if isinstance(model, torch.nn.Module) and mode == "sequential":
+            cpu_offload(model, torch.device("cpu"))  # what the pipeline's method does, which wants an accelerator
+        elif isinstance(model, torch.nn.Module):
+            # On the CPU, only weights that leave for the disk show a read at the wrong time.
+            disk = str(folder / name) if device == "cpu" else None
+            apply_group_offloading(model, device, offload_type=mode, num_blocks_per_group=1, offload_to_disk_path=disk)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("mode", ["model", "sequential", "block_level", "leaf_level"])
+def test_offloading_changes_nothing(pipeline, tmp_path, mode, device):
+    def results():
+        picture = pipeline(photo(), mask(), "a cat", generator=seeded(0), output_type="pt", **OPTIONS).images
+        return tokens_of(pipeline, **OPTIONS), picture
+
+    pipeline.to(device)
+    expected = results()
+    offload(pipeline.to("cpu"), mode, device, tmp_path)
+    for _ in range(2):
+        torch.testing.assert_close(results(), expected, atol=1.5 / 255, rtol=0)
+    assert pipeline.transformer not in graphs._replayers
+
+
+def test_every_use_of_a_model_passes_its_hook(pipeline):
+    class Guard(ModelHook):
+        """Keeps the weights useless outside `forward`, as offloading does."""
+
+        def init_hook(self, module):
+            self.weights = {name: weight.data for name, weight in module.named_parameters()}
+            self.post_forward(module, None)
+            return module
+
+        def pre_forward(self, module, *args, **kwargs):
+            for name, weight in module.named_parameters():
+                weight.data = self.weights[name]
+            return args, kwargs
+
+        def post_forward(self, module, output):
+            for weight in module.parameters():
+                weight.data = torch.full_like(weight, torch.nan)
+            return output
+
+    expected = tokens_of(pipeline, **OPTIONS)
+    for name in pipeline.model_cpu_offload_seq.split("->"):
+        add_hook_to_module(getattr(pipeline, name), Guard())
+    assert torch.equal(tokens_of(pipeline, **OPTIONS), expected)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize(("dtype", "agreement"), [(torch.float16, 0.98), (torch.bfloat16, 0.9)])
+@torch.no_grad()
+def test_half_precision(starter, device, dtype, agreement):
+    case, half = Case("starter"), NuwaLipInpaintPipeline.from_pretrained(STARTER, dtype=dtype).to(device)
+    inputs = case["greedy_tokens"], starter.vqvae.encode(case.blanked, case.mask, known_only=True).cell_mask
+    expected = starter.transformer(*inputs, case.blanked, starter.encode_prompt("a cat"))
+    logits = half.transformer(
+        *(part.to(device) for part in inputs), case.blanked.to(device, dtype), half.encode_prompt("a cat")
+    )
+    assert logits.dtype == torch.float32
+    assert (logits.argmax(-1).cpu() == expected.argmax(-1)).float().mean() >= agreement
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_a_whole_call_in_half_precision(tiny, pipeline, device, dtype):
+    call = {"image": photo(), "mask_image": mask(), "prompt": "a", "top_k": 1, "paste_back": False, "output_type": "pt"}
+    difference = pipeline.to(device, dtype)(**call).images.cpu() - tiny(**call).images
+    assert difference.abs().median() < 0.05
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_compiled_models_are_used_and_give_the_same_tokens(pipeline, device):
+    expected, graphs_seen = tokens_of(pipeline.to(device), **OPTIONS), []
+
+    def backend(graph, example_inputs):
+        graphs_seen.append(graph)
+        return graph
+
+    torch.compiler.reset()
+    for name in ("vqvae", "transformer"):
+        setattr(pipeline, name, torch.compile(getattr(pipeline, name), backend=backend, fullgraph=True))
+    assert torch.equal(tokens_of(pipeline, **OPTIONS), expected)
+    assert 4 <= len(graphs_seen) <= 7  # two stages each, and the decoder pass again with sizes that vary

@@ -1,0 +1,195 @@
+"""Every fast path gives the tokens of the plain loop: a full uncached pass for each hole cell."""
+
+import copy
+
+import numpy as np
+import pytest
+import torch
+from scenes import mask, photo, seeded, tokens_of
+from scipy.stats import chisquare
+
+from nuwa_lip_diffusers import MPS2SModel, NuwaLipInpaintPipeline
+from nuwa_lip_diffusers.sampling import Draft, Settings, draw_noise, graphs, settle
+
+GRID, CODES = 16, 48  # 256 slots: more than a nearby layer's ring holds when passes are narrow
+
+
+@pytest.fixture(autouse=True)
+def no_grad():
+    with torch.no_grad():
+        yield
+
+
+def small_model(layout, grid=GRID):
+    torch.manual_seed(0)
+    model = MPS2SModel(grid * 2, grid, 4, CODES, 8, 8, 64, 64, 1, 1, 3, nearby_radius=2, slot_layout=layout).eval()
+    for name, weight in model.named_parameters():  # Strong branches, so that a wrong key changes a token.
+        if name.endswith(("scale", "to_qkv.weight", "to_logits.weight")):
+            weight.data *= 8 if name.endswith("scale") else 3
+    return model
+
+
+@pytest.fixture(scope="module", params=["published", "aligned"])
+def model(request):
+    return small_model(request.param)
+
+
+def scene(seed, images, texts, grid=GRID):
+    """Tokens, cell masks, pixels and text states."""
+    generator = seeded(seed)
+    return (
+        torch.randint(CODES, (images, grid, grid), generator=generator),
+        torch.from_numpy(np.stack([mask(seed * 10 + image, grid) for image in range(images)])),
+        torch.randn(images, 3, grid * 2, grid * 2, generator=generator),
+        torch.randn(images, texts, 5, 8, generator=generator),
+    )
+
+
+def plain_loop(model, tokens, hole, pixels, texts, noise, settings):
+    """One sample of one image."""
+    tokens = tokens.clone()
+    for cell in hole.flatten().nonzero()[:, 0]:
+        logits, *negative = (model(tokens[None], hole[None], pixels[None], text[None])[0, cell] for text in texts)
+        if negative:
+            logits = negative[0] + settings.guidance_scale * (logits - negative[0])
+        logits[logits < logits.topk(settings.top_k).values[-1]] = -torch.inf
+        tokens.view(-1)[cell] = (logits / settings.temperature + noise[cell]).argmax()
+    return tokens
+
+
+def start(model, inputs, settings, samples_each=1, seed=0):
+    tokens, hole = (part.repeat_interleave(samples_each, 0) for part in inputs[:2])
+    noise = draw_noise(hole, CODES, [seeded(seed)] * len(hole))
+    return Draft.start(model, model.encode(*inputs), tokens, hole, noise, settings), noise
+
+
+def fast(model, inputs, settings, lookahead=None, **options):
+    draft, _ = start(model, inputs, settings, **options)
+    looks = list(settle(model, draft, lookahead))
+    assert looks == sorted(looks) and looks[-1] == 1
+    return draft.tokens.clone()
+
+
+@pytest.fixture
+def replayed_on_cpu(monkeypatch):
+    """The graph path's bookkeeping, with a recorded closure in place of the CUDA graph. Lists the captures."""
+    captures = []
+
+    def run_and_capture(step, device):
+        captures.append(step)
+        step()
+        return step
+
+    def switch_on():
+        monkeypatch.setattr(graphs, "can_replay", lambda model, draft: True)
+        monkeypatch.setattr(graphs, "run_and_capture", run_and_capture)
+        monkeypatch.setattr(graphs, "_replayers", {})
+        return captures
+
+    return switch_on
+
+
+@pytest.mark.parametrize(("seed", "images", "texts", "samples_each"), [(1, 1, 1, 1), (2, 2, 2, 1), (3, 2, 2, 2)])
+def test_fast_paths_give_the_plain_tokens(model, replayed_on_cpu, seed, images, texts, samples_each):
+    inputs, settings = scene(seed, images, texts), Settings(20, 0.8, 3.0)
+    _, noise = start(model, inputs, settings, samples_each)
+    expected = torch.stack(
+        [
+            plain_loop(model, *(part[sample // samples_each] for part in inputs), noise[sample], settings)
+            for sample in range(len(noise))
+        ]
+    )
+    for switch_path in (lambda: None, replayed_on_cpu):
+        switch_path()
+        for lookahead in (None, 1, 5, 128):
+            assert torch.equal(fast(model, inputs, settings, lookahead, samples_each=samples_each), expected)
+
+
+def test_full_frame_beside_an_empty_mask_and_a_last_cell(model):
+    inputs, settings = scene(4, 3, 1), Settings(CODES, 1.0, 1.0)
+    inputs[1][0], inputs[1][1:], inputs[1][2, -1, -1] = True, False, True
+    _, noise = start(model, inputs, settings)
+    expected = [plain_loop(model, *(part[item] for part in inputs), noise[item], settings) for item in range(3)]
+    assert torch.equal(fast(model, inputs, settings, 7), torch.stack(expected))
+
+
+@pytest.mark.parametrize("widths", [[1], [3, 1, 9], [16]])
+def test_cached_logits_equal_uncached_ones(model, widths):
+    tokens, hole, pixels, texts = scene(5, 2, 1)
+    context = model.encode(tokens, hole, pixels, texts)
+    cache = model.new_cache(context, 2, max(widths))
+    assert cache.layers[1].shape[2] < GRID**2 / 2  # the ring wraps
+    chunks, first = [], 0
+    while first < GRID**2:
+        slots = torch.arange(first, min(first + widths[len(chunks) % len(widths)], GRID**2)).expand(2, -1)
+        chunks.append(model.decode(tokens, hole, context, slots, cache))
+        first += slots.shape[1]
+    torch.testing.assert_close(torch.cat(chunks, 1), model(tokens, hole, pixels, texts), atol=2e-4, rtol=0)
+
+
+def test_draws_follow_the_top_k_softmax():
+    model, draws = small_model("aligned", grid=2), 2000
+    inputs = scene(6, 1, 1, grid=2)
+    inputs[1][:], inputs[1][0, 0, 0] = False, True
+    best = model(*inputs)[0, 0].topk(6)
+    drawn = fast(model, inputs, Settings(6, 2.0, 1.0), samples_each=draws)[:, 0, 0]
+    counts = drawn.bincount(minlength=CODES)[best.indices]
+    assert counts.sum() == draws
+    assert chisquare(counts.numpy(), (best.values.double() / 2).softmax(0).numpy() * draws).pvalue > 0.01
+
+
+def test_temperature_zero_is_greedy(model):
+    inputs = scene(7, 1, 1)
+    assert torch.equal(fast(model, inputs, Settings(20, 0.0, 1.0)), fast(model, inputs, Settings(1, 1.0, 1.0), seed=1))
+
+
+def test_guessing_saves_passes_and_nothing_runs_after_the_hole(starter):
+    hole = np.zeros((256, 256), bool)
+    hole[64:128, 64:160] = True
+    passes = []
+    hook = starter.transformer.register_forward_pre_hook(lambda _, inputs: passes.extend(inputs[3:4]))
+    starter(photo(0, 256) // 8, hole, "", generator=seeded(0), output_type="latent")
+    hook.remove()
+    slots = passes[1:]  # the first call is the encoders'
+    assert len(slots) < 96 / 2
+    assert max(int(run.max()) for run in slots) == 15 * 32 + 19
+
+
+def test_a_pass_never_reads_from_the_device(model):
+    """Meta tensors have no values, so any read raises, as it would inside a CUDA graph."""
+    model = copy.deepcopy(model).to("meta")
+    tokens, hole, pixels, texts = (part.to("meta") for part in scene(8, 2, 2))
+    noise = torch.empty(2, GRID**2, CODES, device="meta")
+    draft = Draft.start(model, model.encode(tokens, hole, pixels, texts), tokens, hole, noise, Settings(5, 1.0, 2.0))
+    draft.advance(model, 8)
+    assert draft.cursor.is_meta
+
+
+def test_new_masks_and_settings_reuse_graphs_but_moved_weights_do_not(model, replayed_on_cpu):
+    runs = [(scene(seed, 1, 2), Settings(20, 0.5 + seed / 10, 1.0 + seed)) for seed in range(1, 5)]
+    expected = [fast(model, *run) for run in runs]
+    captures = replayed_on_cpu()
+    for run, tokens in zip(runs, expected, strict=True):
+        assert torch.equal(fast(model, *run), tokens)
+    assert len(captures) == 2
+    model.start_embedding.data = model.start_embedding.data.clone()
+    fast(model, *runs[0])
+    assert len(captures) > 2
+
+
+def test_replays_do_not_wait_for_each_token(model, replayed_on_cpu):
+    inputs = scene(9, 1, 1)
+    inputs[1][:], inputs[1][0, 4:8, 2:14] = False, True
+    replayed_on_cpu()
+    assert len(list(settle(model, start(model, inputs, Settings(20, 1.0, 1.0))[0], lookahead=1))) <= 2 * 4
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("lookahead", [None, 1])
+def test_cuda_graphs_give_the_cpu_tokens(tiny, tiny_folder, lookahead):
+    pipeline = NuwaLipInpaintPipeline.from_pretrained(tiny_folder).to("cuda")
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        for seed in range(4):
+            options = {"guidance_scale": 3.0, "lookahead": lookahead}
+            assert torch.equal(tokens_of(pipeline, seed, **options), tokens_of(tiny, seed, **options))
+    assert pipeline.transformer in graphs._replayers
