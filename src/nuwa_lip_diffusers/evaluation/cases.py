@@ -1,0 +1,93 @@
+"""What every method is asked: square photos, each with a hole, a caption and a seed."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from ..data import Example, PhotoDataset
+from ..data.masks import SHAPES
+from ..photos import Photo, read_mask, read_photo
+from ..photos.geometry import scale_hole
+from .layouts import MaskedExample
+
+PAPER_AREAS = {"coco": 0.315, "flickr": 0.483, "vg": 0.146}  # the mean holes of MaskCOCO, MaskFlickr and MaskVG
+AREA_SPREAD = 0.5  # holes vary evenly by up to this share of their mean
+HALVES = {None: (0, 1), "tune": (0, 2), "report": (1, 2)}  # the first position in the data, and the step
+
+
+@dataclass(frozen=True)
+class Protocol:
+    """Which photos are used, and the holes for those that bring none. Only `seed` changes masks and sampling."""
+
+    size: int = 256
+    area: float = PAPER_AREAS["coco"]
+    shapes: tuple[str, ...] = ("box", "free_form")
+    seed: int = 0
+    half: str | None = None
+    limit: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.size % 8 or not 32 <= self.size <= 4096:
+            raise ValueError(f"the size must be a multiple of 8 from 32 to 4096, not {self.size}")
+        if self.seed < 0:
+            raise ValueError(f"the seed must be 0 or more, not {self.seed}")
+        if self.limit is not None and self.limit < 1:
+            raise ValueError(f"the limit must be 1 or more, not {self.limit}")
+
+
+@dataclass(frozen=True)
+class Case:
+    position: int  # in the whole data set
+    name: str
+    caption: str
+    seed: int
+    photo: np.ndarray  # uint8 (size, size, 3)
+    hole: np.ndarray  # bool (size, size)
+
+
+def read_cases(dataset: PhotoDataset, protocol: Protocol) -> Iterator[Case]:
+    """One case at a time. Those that cannot be read go to `dataset.skipped`."""
+
+    def readable() -> Iterator[Case]:
+        for position, example in _choose(dataset, protocol.half):
+            try:
+                yield _make_case(position, example, protocol)
+            except ValueError as error:
+                dataset.skipped[example.name] = str(error)
+
+    return islice(readable(), protocol.limit)
+
+
+def _choose(dataset: PhotoDataset, half: str | None) -> Iterable[tuple[int, Example]]:
+    start, step = HALVES[half]
+    chosen = islice(enumerate(dataset), start, None, step)
+    if dataset.count is None:
+        return chosen
+    listed = list(chosen)  # Shuffled, so that a limit or the page's first rows do not show one class only.
+    return [listed[index] for index in np.random.default_rng(0).permutation(len(listed))]
+
+
+def _make_case(position: int, example: Example, protocol: Protocol) -> Case:
+    rng = np.random.default_rng([protocol.seed, position])
+    seed, size, photo = int(rng.integers(2**31)), (protocol.size, protocol.size), example.read()
+    picture = Image.fromarray(photo.to_rgb())
+    if isinstance(example, MaskedExample):  # stretched, since a crop could cut the hole away
+        picture = picture.resize(size, Image.Resampling.LANCZOS)
+        hole = _given_hole(example, photo, size)
+    else:
+        picture = ImageOps.fit(picture, size, Image.Resampling.LANCZOS)
+        area = protocol.area * rng.uniform(1 - AREA_SPREAD, 1 + AREA_SPREAD)
+        hole = SHAPES[rng.choice(protocol.shapes)](rng, size, area)
+    return Case(position, example.name, example.caption, seed, np.asarray(picture), hole)
+
+
+def _given_hole(example: MaskedExample, photo: Photo, size: tuple[int, int]) -> np.ndarray:
+    mask = read_photo(example.mask)
+    stretched_already = mask.size[0] == mask.size[1]
+    hole = scale_hole(read_mask(mask, photo.resized(size) if stretched_already else photo), size)
+    if not hole.any():
+        raise ValueError(f"{example.mask} marks no hole")
+    return hole

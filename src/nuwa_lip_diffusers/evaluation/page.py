@@ -1,0 +1,32 @@
+"""index.html: the table and a grid of pictures, in one file that needs nothing else."""
+
+import base64
+import io
+from collections.abc import Sequence
+
+import numpy as np
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from PIL import Image
+
+from ..files import staged
+from .report import METRICS, Report
+from .store import Album, Entry, Store
+
+QUALITY = 92  # high enough to leave a seam as it is
+
+
+def write_page(report: Report, store: Store, albums: Sequence[Album], entries: Sequence[Entry]) -> None:
+    environment = Environment(loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined)
+    environment.filters["data_uri"] = _data_uri
+    parts = environment.get_template("page.html").generate(
+        report=report, metrics=METRICS.values(), store=store, albums=albums, entries=entries
+    )
+    # A file name that is not UTF-8 must not cost the whole report.
+    with staged(store.folder / "index.html") as draft, draft.open("w", encoding="utf-8", errors="replace") as file:
+        file.writelines(parts)
+
+
+def _data_uri(picture: np.ndarray) -> str:
+    content = io.BytesIO()
+    Image.fromarray(picture).save(content, "WEBP", quality=QUALITY)
+    return f"data:image/webp;base64,{base64.b64encode(content.getvalue()).decode()}"
