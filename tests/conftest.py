@@ -5,6 +5,7 @@ import torch
 from convert_checkpoint import convert
 from scenes import REFERENCE
 from seeded_checkpoint import write_checkpoint
+from stand_in_hub import stand_in_hub
 from transformers import CLIPTokenizer
 
 from nuwa_lip_diffusers import STARTER, NuwaLipInpaintPipeline
@@ -55,3 +56,9 @@ def tiny(tiny_folder):
 @pytest.fixture(scope="session")
 def starter():
     return quiet(NuwaLipInpaintPipeline.from_pretrained(STARTER))
+
+
+@pytest.fixture
+def hub(monkeypatch, tmp_path_factory):
+    with stand_in_hub(monkeypatch, tmp_path_factory.mktemp("hub")) as server:
+        yield server

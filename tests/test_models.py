@@ -122,3 +122,20 @@ def test_bad_configs_are_refused():
         MPS2SModel(slot_layout="raster")
     with pytest.raises(ValueError, match="norm_groups"):
         DFVQGANModel(level_channels=(24, 48))
+
+
+@torch.no_grad()
+def test_layerwise_casting(model, inputs):
+    model.to(torch.bfloat16).float()  # weights that storing in bfloat16 leaves as they are
+    expected = model(*inputs)
+    model.enable_layerwise_casting(storage_dtype=torch.bfloat16, compute_dtype=torch.float32)
+    assert torch.bfloat16 in {weight.dtype for weight in model.parameters()}
+    assert torch.equal(model(*inputs), expected)
+
+
+def test_mixed_precision_training(model, inputs):
+    with torch.autocast("cpu", torch.bfloat16):
+        loss = model.train()(*inputs).float().square().mean()
+    loss.backward()
+    gradients = [weight.grad for weight in model.parameters() if weight.grad is not None]
+    assert gradients and all(gradient.isfinite().all() for gradient in gradients)

@@ -14,6 +14,7 @@ from torch import Tensor
 from transformers import CLIPImageProcessorPil, CLIPModel, CLIPTextModel, CLIPTokenizer, PreTrainedModel
 
 from .arguments import as_list, plan_jobs, require_among, require_counts
+from .hub.lora import NuwaLipLoraMixin
 from .hub.pipeline import HubPipeline, register_with_diffusers
 from .models import DFVQGANModel, MPS2SModel
 from .outputs import OUTPUT_TYPES, black_out_unsafe, convert, resize
@@ -38,7 +39,7 @@ class NuwaLipPipelineOutput(BaseOutput):
     nsfw_content_detected: list[bool] | None = None
 
 
-class NuwaLipInpaintPipeline(HubPipeline):
+class NuwaLipInpaintPipeline(HubPipeline, NuwaLipLoraMixin):
     """Text-guided inpainting with NÜWA-LIP. docs/api.md describes every component and argument.
 
     `guidance_scale`, `top_k`, `temperature` and `num_candidates` are the checkpoint's defaults for a call.

@@ -43,9 +43,12 @@ class HubPipeline(DiffusionPipeline):
         """Load as diffusers does. `dtype` may be a name, and `variant="fp16"` falls back on the plain weights."""
         name = os.fspath(pretrained_model_name_or_path)
         _read_dtype(options, torch.float32)
-        if options.get("variant") == "fp16" and not cls._has_fp16_files(name, options):
-            del options["variant"]
-        pipeline = super().from_pretrained(name, **options)
+        try:
+            pipeline = super().from_pretrained(name, **options)
+        except ValueError as error:
+            if "`variant=fp16`, but no such" not in str(error):
+                raise
+            pipeline = super().from_pretrained(name, **options | {"variant": None})
         download = {key: options[key] for key in _DOWNLOAD_OPTIONS if key in options}
         pipeline._provenance = Provenance(*(_read_text(name, file, **download) for file in (CARD_FILE, LICENSE_FILE)))
         return pipeline
@@ -98,12 +101,11 @@ class HubPipeline(DiffusionPipeline):
     def enable_xformers_memory_efficient_attention(self, attention_op: Any = None) -> None:
         """Nothing to do: PyTorch's fused attention is always on."""
 
-    @classmethod
-    def _has_fp16_files(cls, name: str, options: dict[str, Any]) -> bool:
-        folder = name if Path(name).is_dir() else cls.download(name, **options)
-        return any(Path(folder).glob("*/*.fp16[.-]*"))
-
     def _check_components(self) -> None:
+        if self.safety_checker is not None and self.feature_extractor is None:
+            raise ValueError("A safety_checker needs a feature_extractor.")
+        if self.vqvae is None or self.transformer is None:  # loaded for `encode_prompt` alone
+            return
         vqvae, transformer = self.vqvae.config, self.transformer.config
         if len({vqvae.codebook_id, transformer.codebook_id} - {None}) > 1:
             raise ValueError(
@@ -113,8 +115,6 @@ class HubPipeline(DiffusionPipeline):
         expected = (transformer.codebook_size, transformer.image_size // transformer.grid_size)
         if (found := (vqvae.codebook_size, self.vqvae.cell_size)) != expected:
             raise ValueError(f"The transformer needs (codes, pixels a cell) = {expected}, but the vqvae has {found}.")
-        if self.safety_checker is not None and self.feature_extractor is None:
-            raise ValueError("A safety_checker needs a feature_extractor.")
 
     def _check_loaded_weights(self) -> None:
         """transformers only warns of a missing weight, and leaves a random one in its place."""

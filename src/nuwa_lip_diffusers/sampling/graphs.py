@@ -72,7 +72,8 @@ def replayer_for(model: MPS2SModel, draft: Draft) -> Replayer | None:
 
 def release_graphs(model: MPS2SModel) -> None:
     """Give back the device memory that `model`'s graphs hold."""
-    _replayers.pop(model, None)
+    if model in _replayers:
+        del _replayers[model]
 
 
 def run_and_capture(step: Callable[[], None], device: torch.device) -> Callable[[], None]:

@@ -1,0 +1,206 @@
+"""Loading, saving, model cards and the Hub."""
+
+import json
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import diffusers
+import pytest
+import torch
+from huggingface_hub import ModelCard, constants
+from PIL import Image
+from safetensors.torch import load_file, save_file
+from scenes import mask, photo, tokens_of
+from stand_in_hub import TOKEN
+
+from nuwa_lip_diffusers import STARTER, DFVQGANModel, MPS2SModel, NuwaLipInpaintPipeline
+
+LOADERS = [NuwaLipInpaintPipeline, diffusers.DiffusionPipeline, diffusers.AutoPipelineForInpainting]
+load = NuwaLipInpaintPipeline.from_pretrained
+
+
+def dtypes(pipeline):
+    models = [part for part in pipeline.components.values() if isinstance(part, torch.nn.Module)]
+    return {weight.dtype for model in models for weight in model.parameters()}
+
+
+def test_the_package_imports_without_torch():
+    subprocess.run(
+        [sys.executable, "-c", "import sys, nuwa_lip_diffusers; assert 'torch' not in sys.modules"], check=True
+    )
+
+
+@pytest.mark.parametrize("loader", LOADERS)
+def test_save_and_load(tiny, tmp_path, loader):
+    NuwaLipInpaintPipeline.from_pipe(tiny, top_k=7).save_pretrained(tmp_path)
+    loaded = loader.from_pretrained(tmp_path)
+    assert type(loaded) is NuwaLipInpaintPipeline and loaded.safety_checker is None
+    assert torch.equal(tokens_of(loaded), tokens_of(tiny, top_k=7))
+    assert json.loads((tmp_path / "model_index.json").read_bytes())["vqvae"] == ["nuwa_lip_diffusers", "DFVQGANModel"]
+    assert not list(tmp_path.rglob("*.py"))
+
+
+@pytest.mark.parametrize("loader", LOADERS)
+def test_float16_files_load_as_float32_by_default(loader):
+    assert dtypes(loader.from_pretrained(STARTER)) == {torch.float32}
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({"dtype": torch.bfloat16}, {torch.bfloat16}),
+        ({"torch_dtype": torch.float16, "variant": "fp16"}, {torch.float16}),
+        ({"dtype": "float16", "torch_dtype": torch.float16}, {torch.float16}),
+        ({"variant": "fp16", "safety_checker": None}, {torch.float32}),
+        ({"dtype": {"transformer": torch.bfloat16, "default": torch.float32}}, {torch.bfloat16, torch.float32}),
+    ],
+)
+def test_dtypes(tiny_folder, options, expected):
+    pipeline = load(tiny_folder, **options)
+    assert dtypes(pipeline) == expected and tokens_of(pipeline).shape == (1, 12, 12)
+
+
+def test_bad_loading_options(tiny_folder):
+    with pytest.raises(ValueError, match="fp17"):
+        load(tiny_folder, dtype="fp17")
+    with pytest.raises(ValueError, match="variant=ema"):
+        load(tiny_folder, variant="ema")
+
+
+def test_from_pipe_shares_the_components_and_their_dtype(tiny_folder):
+    first = load(tiny_folder, dtype=torch.float16)
+    for loader in (NuwaLipInpaintPipeline, diffusers.AutoPipelineForInpainting):
+        second = loader.from_pipe(first)
+        assert second.components == first.components and dtypes(first) == {torch.float16}
+        assert second.config.num_candidates == 2
+
+
+def test_swapped_and_omitted_components(tiny, tiny_folder, tmp_path):
+    pipeline = load(tiny_folder, vqvae=tiny.vqvae, clip=None, device_map="cpu")
+    assert pipeline.vqvae is tiny.vqvae
+    assert torch.equal(tokens_of(pipeline), tokens_of(tiny, num_candidates=1))
+    pipeline.save_pretrained(tmp_path)
+    assert load(tmp_path).clip is None
+
+    embeds = load(tiny_folder, vqvae=None, transformer=None).to("cpu").encode_prompt("a cat")
+    without_text = load(tiny_folder, text_encoder=None, tokenizer=None)
+    assert torch.equal(tokens_of(without_text, prompt=None, prompt_embeds=embeds), tokens_of(pipeline))
+
+
+def test_a_vqgan_with_other_tokens_is_refused(tiny, tiny_folder):
+    other = DFVQGANModel.from_config(tiny.vqvae.config, codebook_id="retrained")
+    with pytest.raises(ValueError, match="retrained"):
+        load(tiny_folder, vqvae=other)
+    with pytest.raises(ValueError, match="192"):
+        load(tiny_folder, vqvae=DFVQGANModel.from_config(tiny.vqvae.config, codebook_id=None, codebook_size=8))
+
+
+@pytest.mark.parametrize("loader", LOADERS[:2])
+@pytest.mark.parametrize("component", ["vqvae", "transformer", "text_encoder", "clip"])
+def test_a_missing_weight_is_an_error(tiny_folder, tmp_path, loader, component):
+    (file,) = (shutil.copytree(tiny_folder, tmp_path / "copy") / component).glob("*.safetensors")
+    state = {key: value.clone() for key, value in load_file(file).items()}
+    key, _ = state.popitem()
+    save_file(state, file, {"format": "pt"})
+    with pytest.raises(ValueError, match=f"lacks the weights {key}"):
+        loader.from_pretrained(tmp_path / "copy")
+
+
+def test_stable_diffusion_memory_switches_do_no_harm(tiny, tiny_folder):
+    pipeline = load(tiny_folder)
+    pipeline.enable_attention_slicing()
+    pipeline.enable_xformers_memory_efficient_attention()
+    assert torch.equal(tokens_of(pipeline), tokens_of(tiny))
+
+
+@pytest.mark.parametrize("loader", LOADERS)
+def test_push_and_load_by_repo_id(tiny, hub, loader):
+    assert "/commit/" in tiny.push_to_hub("someone/tiny", token=TOKEN)
+    assert torch.equal(tokens_of(loader.from_pretrained("someone/tiny")), tokens_of(tiny))
+    assert "from_pretrained('someone/tiny')" in hub.repos["someone/tiny"].files["README.md"].decode()
+    assert MPS2SModel.from_pretrained("someone/tiny", subfolder="transformer").config.dim == 128
+
+
+def test_revision_token_cache_and_offline(tiny, hub, tmp_path, monkeypatch):
+    tiny.save_pretrained(tmp_path / "saved", push_to_hub=True, repo_id="someone/tiny", token=TOKEN, private=True)
+    first = hub.repos["someone/tiny"].head
+    NuwaLipInpaintPipeline.from_pipe(tiny, top_k=7).push_to_hub("someone/tiny", token=TOKEN)
+    with pytest.raises(OSError):
+        load("someone/tiny")
+    options = {"token": TOKEN, "cache_dir": tmp_path / "cache"}
+    assert load("someone/tiny", revision=first, **options).config.top_k == 128
+    assert load("someone/tiny", **options).config.top_k == 7
+    assert list(tmp_path.glob("cache/*/snapshots/*/vqvae/*.safetensors"))
+
+    hub.requests.clear()
+    assert load("someone/tiny", local_files_only=True, **options).config.top_k == 7
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    assert load("someone/tiny", **options).config.top_k == 7
+    assert not hub.requests
+
+
+def test_variants_on_the_hub(tiny, tiny_folder, hub):
+    tiny.push_to_hub("someone/tiny", token=TOKEN)
+    assert dtypes(load("someone/tiny", variant="fp16", dtype=torch.float16)) == {torch.float16}
+    load(tiny_folder, dtype=torch.float16).push_to_hub("someone/tiny", token=TOKEN, variant="fp16")
+    hub.requests.clear()
+    weight = load("someone/tiny", variant="fp16").transformer.start_embedding
+    assert torch.equal(weight, tiny.transformer.start_embedding.half().float())
+    assert all(".fp16." in path for path in hub.requests if path.endswith(".safetensors"))
+
+
+def test_the_card_is_complete_and_its_snippet_runs(starter, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    starter.save_pretrained("it's {{ mine }}")
+    card = ModelCard.load(Path("it's {{ mine }}/README.md"))
+    assert (card.data.library_name, card.data.pipeline_tag) == ("diffusers", "image-to-image")
+    assert card.data.license_name == "non-commercial-research" and Path("it's {{ mine }}/LICENSE").is_file()
+    assert all(fact in card.text for fact in ("not the paper's", "Flickr8k", "13.7 M", "cannot draw faces", "deceive"))
+    Image.fromarray(photo()).save("photo.jpg")
+    Image.fromarray(mask(2)).save("mask.png")
+    exec(re.search(r"```python\n(.*?)```", card.text, re.DOTALL)[1], {})
+    assert Image.open("result.png").size == (96, 96)
+
+
+def test_the_starters_card_is_what_its_facts_give(starter, tmp_path):
+    starter.save_pretrained(tmp_path / "copy")
+    shipped, written = (
+        Path(folder, "README.md").read_text(encoding="utf-8") for folder in (STARTER, tmp_path / "copy")
+    )
+    assert shipped.replace("STARTER, ", "").replace("STARTER", "'copy'").split("<!--")[0] == written.split("<!--")[0]
+
+
+def test_an_edited_card_is_kept_and_an_untouched_one_renewed(tiny, tmp_path, hub):
+    card = tmp_path / "first/README.md"
+    tiny.save_pretrained(card.parent)
+    NuwaLipInpaintPipeline.from_pipe(tiny, top_k=7).save_pretrained(card.parent)
+    assert "top-k 7," in card.read_text(encoding="utf-8")
+
+    edited = card.read_text(encoding="utf-8").replace("license: unknown", "license: cc-by-nc-4.0")
+    card.write_text(edited, encoding="utf-8")
+    tiny.save_pretrained(card.parent)
+    load(card.parent).save_pretrained(tmp_path / "second")
+    assert card.read_text(encoding="utf-8") == (tmp_path / "second/README.md").read_text(encoding="utf-8") == edited
+
+    tiny.push_to_hub("someone/tiny", token=TOKEN)
+    hub.repos["someone/tiny"].commit({"README.md": edited.encode()})
+    tiny.push_to_hub("someone/tiny", token=TOKEN)
+    assert hub.repos["someone/tiny"].files["README.md"].decode() == edited
+
+    tuned = load("someone/tiny")
+    tuned.mark_fine_tuned("someone/tiny", training_data="Forty cats.")
+    tuned.save_pretrained(tmp_path / "tuned")
+    card = ModelCard.load(tmp_path / "tuned/README.md")
+    assert (card.data.license, card.data.base_model) == ("cc-by-nc-4.0", "someone/tiny") and "Forty cats." in card.text
+
+
+def test_a_fine_tuned_starter_keeps_its_licence_and_credits_but_no_results(tmp_path):
+    tuned = load(STARTER)
+    tuned.mark_fine_tuned(None, training_data="Forty cats.")
+    tuned.save_pretrained(tmp_path)
+    card = ModelCard.load(tmp_path / "README.md")
+    assert card.data.license_name == "non-commercial-research" and (tmp_path / "LICENSE").is_file()
+    assert all(fact in card.text for fact in ("Forty cats.", "Flickr8k", "None measured"))
