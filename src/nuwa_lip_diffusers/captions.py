@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import os
+import re
 import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
@@ -21,7 +22,7 @@ def read_captions(path: str | os.PathLike[str]) -> dict[str, str]:
     """Map each file name, with forward slashes, to its text, in the table's order."""
     path = Path(path)
     try:
-        content = guess_bytes(path.read_bytes())[0].lstrip("\ufeff") if path.stat().st_size else ""
+        content = _read_text(path)
         lines = io.StringIO(content, newline=None).readlines()
         is_json = path.suffix.lower() in (".jsonl", ".ndjson", ".json") or content.lstrip().startswith("{")
         captions: dict[str, str] = {}
@@ -34,6 +35,14 @@ def read_captions(path: str | os.PathLike[str]) -> dict[str, str]:
     except (ValueError, csv.Error) as error:
         raise ValueError(f"{path}: {error}") from None
     return captions
+
+
+def _read_text(path: Path) -> str:
+    content, encoding = guess_bytes(path.read_bytes())
+    # Western text has an accent here and there. A run of them is another script's code page, misread.
+    if not encoding.startswith("utf") and re.search(r"[^\x00-\x7f]{4}|(?:[\x81\u0192\u201a].){2}", content):
+        raise ValueError('its text is in an old encoding that the file does not name; save it as "CSV UTF-8"')
+    return content.lstrip("\ufeff")
 
 
 def _find_columns(header: list[str]) -> tuple[int, int] | None:

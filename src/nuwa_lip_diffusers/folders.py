@@ -69,7 +69,7 @@ class _ByName(Generic[Value]):
 
     @staticmethod
     def keys(name: str) -> list[str]:
-        name = unicodedata.normalize("NFC", name)  # macOS stores accents apart from their letters
+        name = unicodedata.normalize("NFKC", name)  # macOS splits off accents, and uses unusual spaces
         stem = bare = name
         while (suffix := PurePosixPath(bare).suffix).lower() in READABLE_SUFFIXES:  # twice for cat.jpg.png
             stem, bare = bare, bare.removesuffix(suffix)
@@ -159,7 +159,7 @@ def fill_batch(
     """Fill and save a batch, yielding each job that is written. If the batch fails, its photos are tried singly."""
     try:
         results = fill(batch)
-    except (ValueError, FloatingPointError) as error:
+    except FloatingPointError as error:  # any other error is about the options, and would recur for every photo
         if len(batch) == 1:
             fail(batch[0].task, error)
         else:

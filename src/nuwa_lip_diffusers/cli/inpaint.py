@@ -111,14 +111,17 @@ def _filler(arguments: argparse.Namespace, seed: int) -> Callable[[list["Job"]],
 
     @cache
     def pipeline() -> Any:
+        import torch
+
         from .. import NuwaLipInpaintPipeline, loading
 
         try:
-            pipe = loading.load_pipeline(arguments.model, arguments.device)
-        except ValueError as error:  # as an OSError it ends a folder run, and is not blamed on a photo
-            raise OSError(f"cannot load the model: {error}") from error
+            torch.empty(0, device=arguments.device)
+        except (RuntimeError, AssertionError) as error:
+            raise ValueError(f"cannot use --device {arguments.device}: {error}") from None
+        pipe = loading.load_pipeline(arguments.model, arguments.device)
         if not isinstance(pipe, NuwaLipInpaintPipeline):
-            raise OSError(f"{arguments.model} is a {type(pipe).__name__}, not a NÜWA-LIP pipeline")
+            raise ValueError(f"{arguments.model} is a {type(pipe).__name__}, not a NÜWA-LIP pipeline")
         pipe.set_progress_bar_config(disable=arguments.image.is_dir() or None)  # None: only on a terminal
         return pipe
 

@@ -12,7 +12,7 @@ from .decoding import check_size
 from .geometry import Box, bounding_box, frame_of, resample, resample_hole
 from .photo import Photo, read_photo
 from .pixels import LUMA, colour_channels, colours_to_rgb, from_unit, rgb_to_cmyk, white
-from .seams import EdgeBand, spread
+from .seams import EdgeBand, blend, spread
 from .windows import Window, plan_rounds, plan_single
 
 BAND = 4  # the width, in the model's pixels, of the band inside the mask's edge that is matched to the photo
@@ -57,8 +57,8 @@ class Canvas:
             region = window.square.within(frame_of(self._pixels))
             self._write(fill, window, region, np.ones((region.height, region.width), bool))
         elif core := bounding_box(self._unfilled, window.core):
-            box = (bounding_box(hole) or frame_of(hole)).grown(1).within(frame_of(hole)).slices
-            fill[box] += spread(colours[box] - fill[box], hole[box])
+            box = (bounding_box(hole) or frame_of(hole)).grown(8).within(frame_of(hole)).slices
+            fill[box] = blend(fill[box], colours[box], hole[box])
             region = core.grown(2).within(frame_of(self._pixels))  # with the pixels that the fill must meet
             target = np.zeros((region.height, region.width), bool)
             target[core.moved(-region.left, -region.top).slices] = self._unfilled[core.slices]

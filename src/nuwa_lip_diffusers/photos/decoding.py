@@ -9,10 +9,11 @@ from typing import Any
 import imagecodecs
 import numpy as np
 import pillow_heif
+import tifffile
 from PIL import Image, UnidentifiedImageError
 from PIL.ExifTags import Base
 
-from .metadata import Metadata, read_metadata, read_orientation
+from .metadata import Metadata, read_code_points, read_metadata, read_orientation
 from .pixels import MODES, from_unit
 
 MAX_PIXELS = 300_000_000
@@ -41,10 +42,14 @@ def decode_file(path: Path) -> Decoded:
             image = Image.open(file, formats=READABLE_FORMATS)
             check_size(*image.size)
             _check_single_frame(image)
-            return _decode_deep(image, path) or decode_pil(image)
+            pixels, mode, metadata = _decode_deep(image, path) or decode_pil(image)
+            if image.format in ("PNG", "HEIF", "AVIF") and "icc_profile" not in metadata:
+                file.seek(0)
+                metadata |= read_code_points(file.read(1 << 14))
+            return pixels, mode, metadata
         except UnidentifiedImageError:
             raise ValueError(f"{path} is not a readable image ({', '.join(READABLE_FORMATS)})") from None
-        except (OSError, ValueError, SyntaxError, RuntimeError, EOFError) as error:
+        except (OSError, ValueError, TypeError, SyntaxError, RuntimeError, EOFError) as error:
             raise ValueError(f"cannot read {path}: {error}") from error
 
 
@@ -130,7 +135,7 @@ def _deep_png(image: Any, path: Path) -> np.ndarray | None:
 def _deep_tiff(image: Any, path: Path) -> np.ndarray | None:
     if max(image.tag_v2.get(Base.BitsPerSample, (1,))) <= 8 or len(image.getbands()) == 1:
         return None
-    pixels = imagecodecs.tiff_decode(path.read_bytes())
+    pixels = tifffile.imread(path, key=0)
     if image.tag_v2.get(Base.PlanarConfiguration) == 2:
         pixels = pixels.transpose(1, 2, 0)
     if image.tag_v2.get(Base.ExtraSamples) == (1,):  # colours are multiplied by alpha

@@ -2,6 +2,7 @@
 
 import os
 import struct
+from contextlib import nullcontext
 from io import BytesIO
 from pathlib import Path
 from typing import IO, Any
@@ -25,11 +26,27 @@ PNG_HEADER = 33  # bytes of the signature and the IHDR chunk, which metadata fol
 
 
 class DescribedImage(Image.Image):
-    """A PIL image whose plain `save` writes the metadata in its `info`. Pillow alone drops most of it."""
+    """A PIL image whose plain `save` writes the metadata in its `info`. Pillow alone drops most of it.
+
+    Made from 16-bit colour, it shows 8 bits and keeps the rest aside, for `save` and for the next edit.
+    """
+
+    _deep: np.ndarray | None = None
+
+    def deep_pixels(self) -> np.ndarray | None:
+        """The uint16 pixels behind the image, unless it has been changed since."""
+        unchanged = self._deep is not None and np.array_equal(to_depth(self._deep, np.uint8), self)
+        return self._deep if unchanged else None
 
     def save(self, fp: Any, format: str | None = None, **params: Any) -> None:
-        name = fp if isinstance(fp, str | bytes | os.PathLike) else getattr(fp, "name", "")
-        kind = format.upper() if format else FORMATS.get(Path(os.fsdecode(str(name))).suffix.lower())
+        is_path = isinstance(fp, str | os.PathLike)
+        name = os.fspath(fp) if is_path else str(getattr(fp, "name", ""))
+        kind = format.upper() if format else FORMATS.get(Path(name).suffix.lower())
+        holds_depth = (kind == "PNG" and self.mode != "CMYK") or (kind == "TIFF" and self.mode != "LA")
+        if kind and holds_depth and not params and (deep := self.deep_pixels()) is not None:
+            with Path(name).open("wb") if is_path else nullcontext(fp) as file:
+                encode(file, kind, deep, self.mode, self.info)
+            return
         options = _metadata_options(kind, self.info) if kind in FORMATS.values() else {}
         if not params.keys() & {"quality", "qtables", "lossless"}:
             options |= _quality_options(kind, self.info)
@@ -38,13 +55,14 @@ class DescribedImage(Image.Image):
 
 def to_pil(pixels: np.ndarray, mode: str, metadata: Metadata) -> Image.Image:
     """Pillow has 16 bits for plain grey only; all else becomes 8-bit."""
-    if mode == "L" and pixels.dtype == np.uint16:
-        mode = "I;16"
+    deep = pixels if pixels.dtype == np.uint16 else None
+    if mode == "L" and deep is not None:
+        mode, deep = "I;16", None
     else:
         pixels = to_depth(pixels, np.uint8)
     plain = Image.frombytes(mode, pixels.shape[1::-1], np.ascontiguousarray(pixels).data)
     image = DescribedImage()
-    vars(image).update(vars(plain), info=dict(metadata))
+    vars(image).update(vars(plain), info=dict(metadata), _deep=deep)
     return image
 
 
@@ -61,6 +79,8 @@ def choose_format(path: Path, pixels: np.ndarray | None = None, mode: str = "RGB
         raise ValueError(f"cannot write {path}: JPEG would lose the photo's transparency; use .png")
     if kind == "WEBP" and pixels.dtype == np.uint16:
         raise ValueError(f"cannot write {path}: WebP cannot hold 16 bits; use .png or .tif")
+    if kind == "TIFF" and mode == "LA" and pixels.dtype != np.uint8:
+        raise ValueError(f"cannot write {path}: few programs read 16-bit grey with alpha from TIFF; use .png")
     if kind in LONGEST_SIDE and max(pixels.shape[:2]) > LONGEST_SIDE[kind]:
         raise ValueError(f"cannot write {path}: {kind} holds at most {LONGEST_SIDE[kind]} pixels a side; use .png")
     return kind
@@ -115,10 +135,8 @@ def _png_chunks(metadata: Metadata) -> PngImagePlugin.PngInfo:
         chunks.add(b"cHRM", b"".join(struct.pack(">I", round(x * 100_000)) for x in metadata["chromaticity"]))
     if "srgb" in metadata:
         chunks.add(b"sRGB", bytes([metadata["srgb"]]))
-    if (nclx := metadata.get("nclx_profile")) and "icc_profile" not in metadata:
-        code_points = nclx["color_primaries"], nclx["transfer_characteristics"]
-        if 2 not in code_points:  # 2: unspecified
-            chunks.add(b"cICP", bytes([*code_points, 0, 1]))  # RGB at full range
+    if "cicp" in metadata:
+        chunks.add(b"cICP", bytes([*metadata["cicp"], 0, 1]))  # RGB at full range
     return chunks
 
 
@@ -135,8 +153,9 @@ def _encode_heif(file: IO[bytes], pixels: np.ndarray, mode: str, metadata: Metad
     if pixels.dtype != np.uint8:
         pixels, mode = to_depth(pixels, np.uint16), mode + ";16"
     heif = pillow_heif.from_bytes(mode, pixels.shape[1::-1], pixels.tobytes())
-    heif.info.update({key: metadata[key] for key in ("icc_profile", "nclx_profile", "exif", "xmp") if key in metadata})
-    heif.save(file, quality=LOSSY_QUALITY)
+    heif.info.update({key: metadata[key] for key in ("icc_profile", "exif", "xmp") if key in metadata})
+    colour = dict(zip(("color_primaries", "transfer_characteristics"), metadata.get("cicp", ()), strict=False))
+    heif.save(file, quality=LOSSY_QUALITY, **colour)
 
 
 def _tiff_tags(metadata: Metadata) -> Image.Exif:

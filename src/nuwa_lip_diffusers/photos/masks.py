@@ -9,7 +9,7 @@ from scipy import ndimage
 
 from .geometry import grow_hole, scale_hole
 from .photo import Photo
-from .pixels import LUMA, colour_channels, colours_to_rgb, to_unit
+from .pixels import colour_channels, colours_to_rgb, to_unit
 from .sources import decode, is_array, split_batch
 
 SAMPLE_SIDE = 128  # what a mask depicts is judged on about this many pixels a side
@@ -124,8 +124,8 @@ def _is_picture(sample: np.ndarray) -> bool:
     """A mask's mid-tones are flat paint or the slopes of soft edges. A photo's are full of small peaks and pits."""
     if min(sample.shape[:2]) < 3:
         return False
-    brightness, luma = _brightness(sample), sample @ LUMA if sample.shape[2] == 3 else sample[..., 0]
-    down, across = np.diff(luma, axis=0)[:, 1:-1], np.diff(luma, axis=1)[1:-1]
+    brightness = _brightness(sample)
+    down, across = np.diff(brightness, axis=0)[:, 1:-1], np.diff(brightness, axis=1)[1:-1]
     turns = (down[1:] * down[:-1] < 0) | (across[:, 1:] * across[:, :-1] < 0)
     black = brightness <= 0.04 * brightness.max()
     inner = _mid_tones(sample) & ~ndimage.maximum_filter(black, 5)  # JPEG rings along a mask's edges

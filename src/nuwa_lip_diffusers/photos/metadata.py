@@ -15,13 +15,19 @@ from PIL.ExifTags import IFD, Base
 Metadata = dict[str, Any]
 
 IPTC_RESOURCE = 0x0404  # the one Photoshop resource that is kept; others hold thumbnails
-COPIED = ("icc_profile", "comment", "gamma", "chromaticity", "srgb", "nclx_profile", "jpeg_settings")
+COPIED = ("icc_profile", "comment", "gamma", "chromaticity", "srgb", "cicp", "jpeg_settings")
+# A PNG's text may take any name. These are EXIF and XMP in other clothes, or names that mean something else here.
+NOT_TEXT = re.compile(
+    "(Raw profile|XML:|exif|xmp|Thumb|icc_profile).*|compression|transparency|dpi|photoshop"
+    "|gamma|chromaticity|srgb|cicp|jpeg_settings"
+)
 # A TIFF's main directory also describes its pixel layout and may hold layers and previews, so tags are kept by name.
 DESCRIPTIVE_TAGS = (
     *("DocumentName", "ImageDescription", "Make", "Model", "PageName", "Software", "DateTime", "Artist", "Copyright"),
     *("HostComputer", "XResolution", "YResolution", "ResolutionUnit", "WhitePoint", "PrimaryChromaticities"),
     *("Rating", "RatingPercent", "XPTitle", "XPComment", "XPAuthor", "XPKeywords", "XPSubject"),
 )
+SRGB, UNSPECIFIED = (1, 13), 2  # code points: primaries and transfer curve
 JPEG_START = b"\xff\xd8\xff"
 LARGEST_MAKER_NOTE = 4096  # bytes; longer ones have room for a preview in a private format
 # Previews, the originals and depth maps of phone portraits, and pointers to gain maps and videos that are not copied.
@@ -41,19 +47,15 @@ def read_orientation(image: Image.Image) -> int:
 
 def read_metadata(image: Image.Image, sideways: bool) -> Metadata:
     """`sideways` says that making the pixels upright swaps their axes."""
-    info = image.info
-    metadata = {
-        key: value
-        for key, value in info.items()
-        if isinstance(key, str) and isinstance(value, str) and key not in ("compression", "icc_profile_type")
-        if not re.match("Raw profile|XML:|exif:|xmp|Thumb", key)  # EXIF and XMP in other clothes
-    }
+    texts = {key: value for key, value in image.info.items() if isinstance(key, str) and isinstance(value, str)}
+    info = {key: value for key, value in image.info.items() if key not in texts}
+    metadata: Metadata = {key: text for key, text in texts.items() if not NOT_TEXT.fullmatch(key)}
     metadata |= {key: info[key] for key in COPIED if info.get(key) is not None}
     if (dpi := info.get("dpi")) and min(dpi) > 1:
         metadata["dpi"] = tuple(map(float, dpi[::-1] if sideways else dpi))
-    if xmp := info.get("xmp") or info.get("XML:com.adobe.xmp"):
+    if xmp := info.get("xmp") or texts.get("XML:com.adobe.xmp") or texts.get("xmp"):
         metadata["xmp"] = _clean_xmp(xmp.encode() if isinstance(xmp, str) else xmp)
-    if iptc := _read_iptc(image):
+    if iptc := _read_iptc(image, info):
         metadata["photoshop"] = {IPTC_RESOURCE: iptc}
     if isinstance(image, JpegImagePlugin.JpegImageFile):
         metadata["jpeg_settings"] = {
@@ -67,6 +69,13 @@ def read_metadata(image: Image.Image, sideways: bool) -> Metadata:
     except DAMAGED_EXIF as error:
         warnings.warn(f"The photo's EXIF is damaged and will not reach the result ({error}).", stacklevel=2)
     return metadata
+
+
+def read_code_points(head: bytes) -> Metadata:
+    """The colour space that the first bytes of a PNG, HEIC or AVIF name by number (ITU-T H.273). Pillow skips it."""
+    found = re.search(rb"\x04cICP(.)(.)|colrnclx\x00(.)\x00(.)", head, re.DOTALL)
+    points = tuple(group[0] for group in found.groups() if group) if found else SRGB
+    return {} if points == SRGB or UNSPECIFIED in points else {"cicp": points}
 
 
 def with_size(metadata: Metadata, size: tuple[int, int]) -> Metadata:
@@ -84,10 +93,10 @@ def load_exif(metadata: Metadata) -> Image.Exif:
     return exif
 
 
-def _read_iptc(image: Image.Image) -> bytes | None:
+def _read_iptc(image: Image.Image, info: dict[Any, Any]) -> bytes | None:
     if image.format == "TIFF":  # the raw bytes: writers disagree on this tag's type
         return image.tag.tagdata.get(Base.IPTCNAA)  # type: ignore[attr-defined]
-    return image.info.get("photoshop", {}).get(IPTC_RESOURCE)
+    return info.get("photoshop", {}).get(IPTC_RESOURCE)
 
 
 def _clean_exif(original: Image.Exif, sideways: bool) -> Image.Exif:

@@ -33,7 +33,7 @@ class Photo:
         return self.pixels.shape[1], self.pixels.shape[0]
 
     def to_pil(self) -> Image.Image:
-        """A PIL image whose `save` keeps the metadata. Pillow holds 16 bits for plain grey only."""
+        """A PIL image whose `save` keeps the metadata and the depth. It shows 16-bit colour in 8 bits."""
         return encoding.to_pil(self.pixels, self.mode, with_size(self.metadata, self.size))
 
     def to_array(self) -> np.ndarray:
@@ -74,6 +74,8 @@ def read_photo(source: Any) -> Photo:
     if isinstance(source, Photo):
         return source
     pixels, mode, metadata = decode(source, "image")
+    if isinstance(source, encoding.DescribedImage) and (deep := source.deep_pixels()) is not None:
+        pixels = deep
     return Photo(_to_known_depth(pixels), mode, metadata)
 
 

@@ -1,13 +1,32 @@
 """Making a fill meet its photo, by changing the fill alone.
 
-The decoder only approximates the pixels around a hole, so its output, cut at the mask, would show an edge. `spread`
+The decoder only approximates the pixels around a hole, so its output, cut at the mask, would show an edge. `blend`
 carries its error at the edge smoothly across the hole, at the model's resolution. `EdgeBand` removes what is
 left at the photo's resolution, in a narrow band, so that its cost follows the hole's outline and not its area.
 """
 
 import numpy as np
+from scipy import ndimage
 
 RELAXATIONS = 12  # smoothing passes on each level of the pyramid
+FADE = 24  # beside a smooth area, the fill fades in over this many of the model's pixels
+SMOOTH = 2 / 255  # an area is smooth if its slope changes by less than about this from pixel to pixel
+
+
+def blend(fill: np.ndarray, photo: np.ndarray, hole: np.ndarray) -> np.ndarray:
+    """`fill`, made to continue `photo` in `hole` (H, W). Both are (H, W, C) in [0, 1]."""
+    if hole.all() or not hole.any():
+        return fill
+    clear = ~ndimage.maximum_filter(hole, 3)
+    bends = np.abs(ndimage.laplace(photo, axes=(0, 1))).mean(axis=2) / 2
+    roughness = ndimage.uniform_filter(bends * clear, 7) / np.maximum(ndimage.uniform_filter(clear * 1.0, 7), 1e-3)
+    stacked = np.dstack([photo - fill, photo, roughness]).astype(np.float32)
+    error, plain, rough = np.split(spread(stacked, hole), [photo.shape[2], -1], axis=2)
+    # Texture hides the place where a fill's own pattern begins; a clear sky does not.
+    depth = ndimage.distance_transform_edt(hole)[..., None]
+    progress = np.minimum(depth / min(FADE, depth.max()), 1)
+    hidden = (1 - progress**2 * (3 - 2 * progress)) / (1 + (rough / SMOOTH) ** 4)
+    return (hidden * plain + (1 - hidden) * (fill + error)).astype(np.float32)
 
 
 def spread(values: np.ndarray, hole: np.ndarray) -> np.ndarray:

@@ -101,8 +101,9 @@ class _Planner:
         return self.size_around(both) <= min(sizes)
 
     def is_compact(self, box: Box, thickness: float) -> bool:
-        if box.longest > self.largest:
-            return False
+        for extent, length in zip((box.height, box.width), self.hole.shape, strict=True):
+            if length > self.largest and extent > self.largest * (1 - LEAST_NATIVE_MARGIN):
+                return False  # one window would leave out what lies at the hole's two ends
         if self.margin is not None or box.longest <= self.smallest * (1 - 2 * LEAST_NATIVE_MARGIN):
             return True
         spans_photo = box.height == self.hole.shape[0] or box.width == self.hole.shape[1]
@@ -139,7 +140,7 @@ class _Planner:
 
 
 def _cuts(start: int, stop: int, size: int, length: int) -> list[int]:
-    """Split start..stop into the fewest pieces that leave context in a window of `size`; the photo's edge needs none."""
+    """Split start..stop into the fewest pieces that leave context in windows of `size`, bar at the photo's edge."""
     context = int(size * OVERLAP)
     low, high = max(start - context, 0) + context, min(stop + context, length) - context
     pieces = max(1, math.ceil((high - low) / (size - 2 * context)))

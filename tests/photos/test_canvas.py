@@ -1,0 +1,192 @@
+"""Windows and paste-back, with plain functions standing in for the model."""
+
+from itertools import permutations
+
+import numpy as np
+import pytest
+from PIL import Image, ImageDraw
+from scipy import ndimage
+
+from nuwa_lip_diffusers.photos import Canvas, Photo, extend_canvas, read_photo
+from nuwa_lip_diffusers.photos.windows import MAX_WINDOWS
+
+SIDE = 64
+
+
+def sloppy_decoder(pixels, hole):
+    """Continues the nearest known colour, and is off by a tint and by noise everywhere, as a real decoder is."""
+    nearest = ndimage.distance_transform_edt(hole, return_distances=False, return_indices=True)
+    noise = np.random.default_rng(0).normal(0, 0.04, pixels.shape)
+    return (pixels[tuple(nearest)] + [0.15, -0.1, 0.05] + noise).clip(-1, 1).astype(np.float32)
+
+
+def fill(photo, hole, decoder=sloppy_decoder, side=SIDE, **options):
+    canvas = Canvas(photo, hole, side, **options)
+    for windows in canvas.rounds:
+        for window, crop in [(window, canvas.crop(window)) for window in windows]:
+            canvas.paste(window, decoder(*crop))
+    return canvas.result()
+
+
+def random_case(seed):
+    random = np.random.default_rng(seed)
+    width, height = [(8, 8), (50, 31), (64, 64), (65, 200), (700, 20), (9, 300), (333, 250)][seed % 7]
+    mode, channels = [("L", 1), ("LA", 2), ("RGB", 3), ("RGBA", 4), ("CMYK", 4)][seed % 5]
+    dtype, peak = [(np.uint8, 255), (np.uint16, 65535), (np.float32, 1)][seed % 3]
+    mask = Image.new("1", (width, height))
+    draw = ImageDraw.Draw(mask)
+    for _ in range(random.integers(1, 4)):
+        corners = np.sort(random.integers(0, (width, height), (2, 2)), axis=0).ravel().tolist()
+        [draw.rectangle, draw.line, draw.point][random.integers(3)](corners, fill=1)
+    hole = np.array(mask.convert("L")) > 0
+    photo = Photo((random.random((height, width, channels)) * peak).astype(dtype), mode)
+    return photo, ~hole if seed % 8 == 7 else hole, [None, None, 0, 10][seed % 4]
+
+
+@pytest.mark.parametrize("seed", range(42))
+def test_only_the_hole_changes_and_nothing_under_it_leaks(seed):
+    photo, hole, margin = random_case(seed)
+    before, colours = photo.pixels.copy(), len(photo.mode.removesuffix("A"))
+    result = fill(photo, hole, margin=margin)
+    assert (result.mode, result.pixels.dtype) == (photo.mode, before.dtype)
+    assert np.array_equal(result.pixels[~hole], before[~hole])
+    assert np.array_equal(result.pixels[..., colours:], before[..., colours:])
+    assert np.array_equal(photo.pixels, before)
+    before[hole, :colours] = 0
+    assert np.array_equal(fill(Photo(before, photo.mode), hole, margin=margin).pixels, result.pixels)
+
+
+@pytest.mark.parametrize("seed", range(42))
+def test_windows_are_square_cover_the_hole_and_are_independent(seed):
+    photo, hole, margin = random_case(seed)
+    covered = np.zeros_like(hole)
+    for windows in Canvas(photo, hole, SIDE, margin=margin).rounds:
+        assert not any(one.square.overlaps(other.core) for one, other in permutations(windows, 2))
+        for window in windows:
+            assert window.square.width == window.square.height and window.core.within(window.square) == window.core
+            covered[window.core.slices] = True
+    assert covered[hole].all()
+
+
+def test_a_photo_of_the_models_size_is_passed_exactly():
+    random = np.random.default_rng(0)
+    pixels, hole = random.integers(0, 256, (SIDE, SIDE, 3), np.uint8), np.zeros((SIDE, SIDE), bool)
+    hole[:3, :3] = hole[-9:, -9:] = True
+    canvas = Canvas(read_photo(pixels), hole, SIDE, paste_back=False)
+    [[window]] = canvas.rounds
+    crop, crop_hole = canvas.crop(window)
+    assert np.array_equal(crop_hole, hole)
+    assert np.array_equal(crop, (pixels.astype(np.float32) / 255 * 2 - 1) * ~hole[..., None])
+    decoded = random.uniform(-1, 1, crop.shape).astype(np.float32)
+    canvas.paste(window, decoded)
+    assert np.array_equal(canvas.result().pixels, np.rint((decoded / 2 + 0.5) * 255))
+
+
+def blank(width, height):
+    return Photo(np.zeros((height, width, 3), np.uint8), "RGB"), np.zeros((height, width), bool)
+
+
+def sizes(photo, hole, **options):
+    return [[window.square.width for window in windows] for windows in Canvas(photo, hole, 256, **options).rounds]
+
+
+def test_window_sizes():
+    photo, hole = blank(3000, 2000)
+    assert sizes(photo, hole) == [] and sizes(photo, hole, single_window=True) == [[3000]]
+    hole[500:650, 500:650] = True
+    assert sizes(photo, hole) == [[256]]
+    assert sizes(photo, hole, margin=20) == [[190]] and sizes(photo, hole, margin=200) == [[550]]
+    hole[1500:1510, 2500:2510] = hole[1560:1570, 2560:2570] = True
+    assert sizes(photo, hole) == [[256, 256]]
+    assert len(sizes(photo, hole, single_window=True)[0]) == 1
+
+
+def test_a_long_stroke_is_filled_at_the_photos_resolution():
+    photo, hole = blank(3000, 2000)
+    hole[1000:1003] = True
+    assert {size for windows in sizes(photo, hole) for size in windows} == {256}
+
+
+def test_dust_takes_a_bounded_number_of_windows():
+    photo, hole = blank(3000, 2000)
+    hole[5::90, 5::90] = True
+    assert 1 < sum(map(len, sizes(photo, hole))) <= MAX_WINDOWS
+
+
+def test_a_circle_stays_round():
+    y, x = np.ogrid[:40, :500]
+    photo, hole = blank(500, 40)
+    photo.pixels[(x - 250) ** 2 + (y - 20) ** 2 < 100] = 255
+    hole[20, 250] = True
+    canvas = Canvas(photo, hole, SIDE, margin=20)
+    white = canvas.crop(canvas.rounds[0][0])[0][..., 0] > 0
+    assert abs(white.any(axis=0).sum() - white.any(axis=1).sum()) <= 1
+
+
+def test_a_thin_stroke_reaches_the_model_through_any_scaling():
+    photo, hole = blank(1500, 1500)
+    hole[701] = True
+    canvas = Canvas(photo, hole, SIDE, single_window=True)
+    assert canvas.crop(canvas.rounds[0][0])[1].any(axis=0).all()
+
+
+@pytest.mark.parametrize("size", [48, 64, 150, 900])
+def test_no_step_at_the_edge_of_a_gradient(size):
+    y, x = np.mgrid[:size, :size] / size
+    photo = read_photo((np.dstack([x, y, (x + y) / 2]) * 200 + 20).round().astype(np.uint8))
+    hole = (x - 0.5) ** 2 + (y - 0.45) ** 2 < 0.06
+
+    def step(image, region):
+        steps = [np.abs(np.diff(image.to_array(), axis=axis))[np.diff(region, axis=axis)] for axis in (0, 1)]
+        return np.concatenate(steps).mean()
+
+    result = fill(photo, hole)
+    for region in (hole, ndimage.binary_erosion(hole, iterations=2)):  # nor just inside it
+        assert step(result, region) <= 1.5 * step(photo, region)
+
+
+@pytest.mark.parametrize("size", [64, 400])
+@pytest.mark.parametrize("mode", ["RGB", "CMYK"])
+def test_a_new_object_keeps_its_colour(size, mode):
+    def red_spot(pixels, hole):
+        return pixels + (ndimage.binary_erosion(hole, iterations=4)[..., None] * np.float32([0.8, -0.8, -0.8]))
+
+    hole = np.zeros((size, size), bool)
+    hole[size // 4 : -size // 4, size // 4 : -size // 4] = True
+    result = fill(read_photo(Image.new("RGB", (size, size), (128,) * 3).convert(mode)), hole, red_spot)
+    assert np.abs(result.to_rgb()[size // 2, size // 2] - np.array([230, 26, 26])).max() <= 3
+
+
+def test_a_cmyk_fill_uses_the_black_around_it(hole):
+    photo = read_photo(Image.new("CMYK", (64, 48), (30, 60, 90, 120)))
+    result = fill(photo, hole, lambda pixels, _: np.broadcast_to(pixels[0, 0], pixels.shape))
+    assert np.array_equal(result.pixels, photo.pixels)
+
+
+@pytest.mark.parametrize("suffix", ["png", "tif", "webp"])
+def test_ten_edits_in_a_row(tmp_path, rgb, hole, suffix):
+    path = tmp_path / f"edit.{suffix}"
+    read_photo(rgb).save(path)
+    for _ in range(10):
+        fill(read_photo(path), hole).save(path)
+    assert np.array_equal(read_photo(path).pixels[~hole], rgb[~hole])
+
+
+def test_outpainting_spreads_from_the_photo(picture):
+    picture.putalpha(100)
+    photo, hole = extend_canvas(picture, left=150, top=7, bottom=90)
+    assert photo.size == (214, 145) and hole.sum() == 214 * 145 - 64 * 48
+
+    def decoder(pixels, hole):
+        assert not hole.all()
+        return sloppy_decoder(pixels, hole)
+
+    assert len(Canvas(photo, hole, SIDE).rounds) > 1
+    result = fill(photo, hole, decoder).pixels
+    assert np.array_equal(result[7:55, 150:], picture) and (result[hole, 3] == 255).all()
+
+
+@pytest.mark.parametrize("amount", [-1, 1.5, 10**8])
+def test_a_bad_extension_is_refused(picture, amount):
+    with pytest.raises(ValueError, match="pixels"):
+        extend_canvas(picture, left=amount)
