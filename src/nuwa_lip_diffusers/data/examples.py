@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
 
+from ftfy import guess_bytes
+
 from ..photos import Photo, read_photo
 
 
@@ -39,6 +41,7 @@ class PhotoDataset:
 
     shards: Sequence[Iterable[Example]]  # parts that can be read apart from each other
     count: int | None = None  # None for a stream
+    hub_id: str | None = None
     skipped: dict[str, str] = field(default_factory=dict)  # the reason for each name that `photos` could not read
 
     def __iter__(self) -> Iterator[Example]:
@@ -53,3 +56,8 @@ class PhotoDataset:
                 self.skipped[example.name] = str(error)
             else:
                 yield example, photo
+
+
+def decode_caption(content: bytes) -> str:
+    """The text of a `.txt` file, on one line."""
+    return " ".join(guess_bytes(content)[0].lstrip("\ufeff").split()) if content else ""

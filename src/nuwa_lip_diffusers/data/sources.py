@@ -5,11 +5,9 @@ import os
 import re
 from pathlib import Path
 
-from ftfy import guess_bytes
-
 from ..captions import read_captions
 from ..photos import READABLE_SUFFIXES
-from .examples import Example, PhotoDataset
+from .examples import Example, PhotoDataset, decode_caption
 
 TABLE_NAMES = ("metadata.jsonl", "metadata.csv")
 SHARD_SUFFIXES = (".tar", ".parquet")
@@ -71,8 +69,7 @@ def _table_examples(table: Path, root: Path) -> list[Example]:
 
 
 def _side_car(path: Path | None) -> str:
-    content = path.read_bytes() if path else b""
-    return " ".join(guess_bytes(content)[0].lstrip("\ufeff").split()) if content else ""
+    return decode_caption(path.read_bytes()) if path else ""
 
 
 def _listed(examples: list[Example], source: Path) -> PhotoDataset:

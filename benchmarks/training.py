@@ -1,0 +1,105 @@
+"""Photos a second and peak memory of one training preset, with the decoding of the photos included.
+
+    python benchmarks/training.py transformer starter
+
+On a CUDA GPU the exit status tells whether the preset meets its target. The weights are fresh, and without `--data` the
+photos are noise; neither changes the work of a step.
+"""
+
+import argparse
+import os
+import resource
+import sys
+import tempfile
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+
+from nuwa_lip_diffusers import DFVQGANModel
+from nuwa_lip_diffusers.data import open_dataset
+from nuwa_lip_diffusers.training import choose_recipe, start_transformer, start_vqgan
+from nuwa_lip_diffusers.training.feed import Cursor, Feed
+from nuwa_lip_diffusers.training.samples import Sampler
+from nuwa_lip_diffusers.training.trainer import Trainer, new_accelerator
+
+FIRST_RECIPE = {"vqgan": (262, "H200"), "transformer": (850, "H100")}  # photos a second when the starter was made
+SPEED_TARGET = 1.5
+MEMORY_TARGET_GB = 80
+
+
+def parse_arguments(on_cuda: bool) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("kind", choices=["vqgan", "transformer"])
+    parser.add_argument("preset", choices=["fine-tune", "starter", "paper"])
+    parser.add_argument("--data")
+    parser.add_argument("--steps", type=int, default=60 if on_cuda else 4)
+    parser.add_argument("--batch-size", type=int)
+    parser.add_argument("--lora-rank", type=int)
+    parser.add_argument("--mixed-precision", choices=["no", "bf16", "fp16"])
+    parser.add_argument("--workers", type=int, default=min(12, (os.cpu_count() or 1) - 1) if on_cuda else 0)
+    parser.add_argument("--compile", action=argparse.BooleanOptionalAction, default=on_cuda)
+    return parser.parse_args()
+
+
+def write_photos(folder: Path) -> Path:
+    rng = np.random.default_rng(0)
+    folder.mkdir()
+    for index in range(64):
+        Image.fromarray(rng.integers(256, size=(68, 80, 3), dtype=np.uint8)).resize((320, 272)).save(
+            folder / f"{index}.webp", quality=66
+        )
+        (folder / f"{index}.txt").write_text("a dog runs through a field of flowers")
+    return folder
+
+
+def measure(arguments: argparse.Namespace, scratch: Path) -> float:
+    """Photos a second. A step is one pass here, since further passes need no more memory."""
+    changes = {"max_steps": arguments.steps, "batch_size": arguments.batch_size, "lora_rank": arguments.lora_rank}
+    accelerator = new_accelerator(arguments.mixed_precision)
+    device, is_paper = accelerator.device, arguments.preset == "paper"
+    recipe = replace(choose_recipe(arguments.kind, arguments.preset, device.type == "cpu", **changes), accumulation=1)
+    if arguments.kind == "vqgan":
+        task = start_vqgan(recipe, arguments.preset)
+    else:
+        if is_paper:
+            DFVQGANModel().save_pretrained(scratch / "vqvae")
+        task = start_transformer(recipe, arguments.preset, vqvae=str(scratch / "vqvae") if is_paper else None)
+    trainer = Trainer(task, accelerator, checkpointing=is_paper, compiled=arguments.compile)
+    data = open_dataset(arguments.data or write_photos(scratch / "photos"))
+    feed = Feed(data, (), Sampler(recipe, task.side, task.tokenize))
+    steps = feed.steps(Cursor(), arguments.workers, device.type == "cuda")
+
+    for trainer.steps_done in (0, arguments.steps - 1):  # warm up both ends of the run: the critic joins half way
+        trainer.step(next(steps).batch)["loss"].item()
+    for _ in range(2 * arguments.workers):  # what the workers prepared meanwhile would flatter the figure
+        next(steps)
+    trainer.steps_done, started = 0, time.perf_counter()
+    losses = [trainer.step(next(steps).batch)["loss"] for _ in range(arguments.steps)]
+    print(f"{arguments.steps} steps of {recipe.batch_size}, last loss {losses[-1].item():.3f}")
+    return arguments.steps * recipe.batch_size / (time.perf_counter() - started)
+
+
+def main() -> int:
+    on_cuda = torch.cuda.is_available()
+    arguments = parse_arguments(on_cuda)
+    with tempfile.TemporaryDirectory() as scratch:
+        speed = measure(arguments, Path(scratch))
+    if not on_cuda:
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e9 if sys.platform == "darwin" else 1e9 / 1024)
+        print(f"{speed:.2f} photos a second, peak {peak:.1f} GB of process memory; the targets need a CUDA GPU")
+        return 0
+    peak = torch.cuda.max_memory_reserved() / 1e9
+    print(f"{torch.cuda.get_device_name()}: {speed:.0f} photos a second, peak {peak:.1f} GB")
+    if arguments.preset == "starter":
+        first, card = FIRST_RECIPE[arguments.kind]
+        print(f"{speed / first:.2f} times the first recipe's {first} on an {card}; the target is {SPEED_TARGET}")
+        return int(speed < SPEED_TARGET * first)
+    return int(peak > MEMORY_TARGET_GB)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

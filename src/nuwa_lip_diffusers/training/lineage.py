@@ -1,0 +1,59 @@
+"""Where a model's weights come from, for its card and its licence."""
+
+import shutil
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from huggingface_hub import ModelCard, ModelCardData
+
+from ..hub.cards import CARD_FILE, LICENSE_FILE, Provenance
+
+VQGAN_CARD = """\
+---
+{metadata}
+---
+
+# DF-VQGAN for NÜWA-LIP
+
+{summary} It turns photos into tokens and back, and cannot inpaint alone.
+
+Its tokens ({codebook_id}) are new, so no existing transformer reads them. With the `nuwa-lip-diffusers` package,
+`nuwa-lip train transformer --vqvae` trains one, and `DFVQGANModel.from_pretrained` loads this model.
+
+## Training data
+
+{training_data}
+
+## Results
+
+{results}
+"""
+
+
+@dataclass(frozen=True)
+class Lineage:
+    summary: str  # a sentence for the card
+    identity: str  # differs between starting points; a checkpoint belongs to one
+    provenance: Provenance = field(default_factory=Provenance)
+    facts: Mapping[str, str] | None = None  # those of the base model's card
+    base_model: str | None = None  # a Hub id, never a local path
+    vqvae_folder: Path | None = None  # of a DF-VQGAN with a card of its own
+
+    def derive(self, facts: Mapping[str, str]) -> dict[str, str]:
+        return self.provenance.derive(self.facts, self.base_model, {"summary": self.summary, **facts})
+
+    def write_vqgan_card(self, folder: Path, codebook_id: str, facts: Mapping[str, str]) -> None:
+        derived = self.derive(facts)
+        inherited = {key: value for key, value in derived.items() if key.startswith(("license", "base_model"))}
+        metadata = ModelCardData(library_name="diffusers", tags=["nuwa-lip"], **{"license": "unknown"} | inherited)
+        ModelCard(VQGAN_CARD.format(metadata=metadata.to_yaml(), codebook_id=codebook_id, **derived)).save(
+            folder / CARD_FILE
+        )
+        if self.provenance.license_text:
+            (folder / LICENSE_FILE).write_text(self.provenance.license_text, encoding="utf-8")
+
+    def copy_vqgan_card(self, folder: Path) -> None:
+        for name in (CARD_FILE, LICENSE_FILE):
+            if self.vqvae_folder and (self.vqvae_folder / name).is_file():
+                shutil.copyfile(self.vqvae_folder / name, folder / name)

@@ -1,0 +1,65 @@
+"""Muon for the hidden matrices, AdamW for the rest."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor
+from torch.optim import AdamW, Optimizer
+
+from .recipes import Recipe
+from .sharding import shard_like, whole
+
+# What meets pixels, tokens or positions directly. Muon is made for the layers in between.
+OUTER_LAYERS = ("embedding", "positions", "to_logits", "hint_head", "encoder_in", "decoder_out", "quant_conv")
+
+
+class Muon(Optimizer):
+    """`torch.optim.Muon` with `adjust_lr_fn="match_rms_adamw"`, which also takes convolutions.
+
+    Weights of one shape are orthogonalised as one batch, which spares a GPU some twenty kernel launches a weight.
+    """
+
+    def __init__(self, weights: list[Tensor], lr: float, weight_decay: float, momentum: float = 0.95) -> None:
+        super().__init__(weights, {"lr": lr, "weight_decay": weight_decay, "momentum": momentum})
+
+    @torch.no_grad()
+    def step(self) -> None:  # type: ignore[override]
+        for group in self.param_groups:
+            by_shape = defaultdict(list)
+            for weight in group["params"]:
+                if not self.state[weight]:
+                    self.state[weight]["momentum"] = torch.zeros_like(weight)
+                by_shape[weight.shape].append(weight)
+            for shape, weights in by_shape.items():
+                gradients = [weight.grad for weight in weights]
+                momenta = [self.state[weight]["momentum"] for weight in weights]
+                torch._foreach_lerp_(momenta, gradients, 1 - group["momentum"])
+                ahead = torch._foreach_lerp(gradients, momenta, group["momentum"])
+                matrices = torch.stack([whole(update) for update in ahead]).flatten(2)
+                updates = _orthogonalise(matrices).float().reshape(-1, *shape)
+                torch._foreach_mul_(weights, 1 - group["lr"] * group["weight_decay"])
+                scale = 0.2 * max(matrices.shape[1:]) ** 0.5
+                torch._foreach_add_(weights, list(map(shard_like, updates, weights)), alpha=-group["lr"] * scale)
+
+
+def _orthogonalise(matrices: Tensor) -> Tensor:
+    """Five Newton-Schulz steps push the singular values of (count, rows, columns) towards 1."""
+    tall = matrices.shape[1] > matrices.shape[2]
+    wide = matrices.mT if tall else matrices
+    wide = (wide / wide.norm(dim=(1, 2), keepdim=True).clamp(min=1e-7)).bfloat16()
+    for _ in range(5):
+        gram = wide @ wide.mT
+        wide = torch.baddbmm(wide, torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315), wide, beta=3.4445)
+    return wide.mT if tall else wide
+
+
+def build_optimizers(weights: Mapping[str, Tensor], recipe: Recipe) -> list[Optimizer]:
+    hidden: list[Tensor] = []
+    rest: list[Tensor] = []
+    for name, weight in weights.items():
+        is_hidden = weight.ndim > 1 and not any(part in name for part in (*OUTER_LAYERS, "critic."))
+        (hidden if is_hidden else rest).append(weight)
+    groups = [{"params": rest, "weight_decay": 0.0}, {"params": [] if recipe.muon else hidden}]
+    adam = AdamW(groups, recipe.learning_rate, (0.9, 0.98), weight_decay=recipe.weight_decay, fused=True)
+    return [adam, Muon(hidden, recipe.learning_rate, recipe.weight_decay)] if recipe.muon else [adam]

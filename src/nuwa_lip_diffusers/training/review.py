@@ -1,0 +1,47 @@
+"""Measuring and looking at a model between steps, always on the same photos and holes."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..models import blank
+from .samples import Batch
+from .task import Task
+
+SHEET_PHOTOS = 4
+
+
+@contextmanager
+def holding(task: Task, state: Mapping[str, Tensor], section: str, device: torch.device) -> Iterator[None]:
+    """Give the task's plain network the `"weights"` or `"averages"` of a trainer's state, and lend it the device."""
+    own = task.network.state_dict()
+    for key, tensor in state.items():
+        found, _, name = key.partition("/")
+        if found in (section, "buffers"):
+            own[name].copy_(tensor)
+    task.network.to(device)
+    try:
+        with torch.no_grad():
+            yield
+    finally:
+        task.network.cpu()
+
+
+def measure(task: Task, batch: Batch, device: torch.device) -> dict[str, float]:
+    """The mean losses, in float32."""
+    sums: Counter[str] = Counter()
+    for part in batch.split(task.recipe.batch_size):
+        sums.update({name: loss.item() for name, loss in task.losses(task.network, part.to(device), 1.0).items()})
+    return {name: total / int(task.units(batch)) for name, total in sums.items() if name != "objective"}
+
+
+def draw_sheet(task: Task, batch: Batch, device: torch.device) -> np.ndarray:
+    """uint8 (H, W, 3), with a column for each photo: the original, the hole, and what the model makes."""
+    batch = batch.split(SHEET_PHOTOS)[0].to(device)
+    rows = torch.stack([batch.pixels, blank(batch.pixels, batch.mask), *task.fill(batch)])
+    sheet = rows.permute(0, 3, 1, 4, 2).flatten(0, 1).flatten(1, 2)
+    return ((sheet + 1) * 127.5).round().clamp(0, 255).byte().cpu().numpy()

@@ -1,0 +1,253 @@
+"""A whole run: steps, reviews and checkpoints, then the finished model.
+
+The output appears only when it is finished. Until then everything is in `OUTPUT.run` beside it, so that sharing the
+model shares no checkpoint and no sheet of the training photos.
+"""
+
+import hashlib
+import math
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+import torch
+from accelerate import Accelerator
+from accelerate.utils import broadcast_object_list, gather_object
+from filelock import FileLock, Timeout
+from PIL import Image
+from safetensors.torch import load_file
+from torch import Tensor
+from tqdm import tqdm
+
+from ..data import Example, PhotoDataset
+from ..files import staged
+from .checkpoints import read_progress, save_checkpoint
+from .feed import Feed, Step, choose_held_out, head
+from .review import draw_sheet, holding, measure
+from .samples import Batch, Sampler
+from .task import Task
+from .trainer import Trainer
+
+GPU_STEPS_UNWATCHED = 10  # reading a loss makes the host wait for the device
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    """How a run is carried out. What it learns is in its `Recipe`."""
+
+    output: Path
+    save_every: int | None = None
+    workers: int = 0
+    gradient_checkpointing: bool = False
+    compile: bool = False
+    resume: bool = False  # even if the settings have changed
+
+    @property
+    def folder(self) -> Path:
+        output = self.output.resolve()
+        return output.with_name(f"{output.name}.run")
+
+    def check_output(self) -> None:
+        if self.output.exists() and (self.output.is_file() or any(self.output.iterdir())):
+            raise FileExistsError(f"{self.output} exists already; training never overwrites it. Choose another output.")
+
+
+def train(
+    task: Task, data: PhotoDataset, accelerator: Accelerator, options: RunOptions, held_out: PhotoDataset | None = None
+) -> list[tuple[int, float]]:
+    """Train, from the checkpoint if there is one, and write the model. Returns the held-out loss by step."""
+    options.check_output()
+    run = Run(task, data, held_out, accelerator, options)
+    with ExitStack() as cleanup:
+        run.on_main(lambda: run.claim_folder(cleanup))
+        run.resume()
+        run.take_steps()
+        run.on_main(run.save_model)
+    return run.progress.held_out_losses
+
+
+class Run:
+    def __init__(
+        self,
+        task: Task,
+        data: PhotoDataset,
+        held_out: PhotoDataset | None,
+        accelerator: Accelerator,
+        options: RunOptions,
+    ) -> None:
+        self.task, self.data, self.accelerator, self.options = task, data, accelerator, options
+        self.checkpoint = options.folder / "checkpoint.safetensors"
+        recipe, examples = task.recipe, head(data)
+        if task.tokenize and examples and not any(example.caption for example in examples):
+            self.say("Found no captions, so the model learns nothing about prompts. See docs/training.md.")
+        watched = choose_held_out(head(held_out), 1) if held_out else choose_held_out(examples, 10)
+        self.excluded = _names_among(examples, watched)
+        self.watched_name = "held-out" if watched else "training"
+
+        settings = asdict(recipe) | {"kind": task.kind, "start": task.lineage.identity, "data": _digest(examples, data)}
+        self.photos_a_step = settings.pop("batch_size") * settings.pop("accumulation") * accelerator.num_processes
+        settings |= {"photos_a_step": self.photos_a_step, "held_out": _digest(watched, held_out or data)}
+        self.progress = read_progress(self.checkpoint, settings, options.resume)
+
+        sampler = Sampler(recipe, task.side, task.tokenize)
+        self.watched = self._read(replace(sampler, augment=False), watched or examples[:10])
+        self.feed = Feed(data, self.excluded, sampler, accelerator.process_index, accelerator.num_processes)
+        self.trainer = Trainer(task, accelerator, options.gradient_checkpointing, options.compile)
+
+    def say(self, text: str) -> None:
+        if self.accelerator.is_main_process:
+            tqdm.write(text)
+
+    def on_main(self, work: Callable[[], None]) -> None:
+        """The other processes wait, and fail with it rather than hang."""
+        failure: Exception | None = None
+        if self.accelerator.is_main_process:
+            try:
+                work()
+            except (OSError, ValueError, FloatingPointError) as error:
+                failure = error
+        if failure := broadcast_object_list([failure])[0]:
+            raise failure
+
+    def claim_folder(self, cleanup: ExitStack) -> None:
+        folder = self.options.folder
+        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            cleanup.enter_context(FileLock(folder / ".lock", timeout=0))
+        except Timeout:
+            raise OSError(f"another run is using {folder}") from None
+        for unfinished in folder.glob(".partial-*"):
+            shutil.rmtree(unfinished)
+        self.accelerator.init_trackers("logs")
+        for tracker in self.accelerator.trackers:
+            cleanup.callback(tracker.finish)
+
+    def resume(self) -> None:
+        progress, steps = self.progress, self.task.recipe.max_steps
+        if len(set(gather_object([progress.step]))) > 1:
+            raise ValueError(f"not every machine sees {self.checkpoint}: put the output on a shared file system")
+        if progress.step > steps:
+            raise ValueError(f"{self.checkpoint} is at step {progress.step}, past --max-steps {steps}")
+        self.say(f"Training on {self._describe_data()}: {steps:,} steps of {self.photos_a_step}.")
+        if progress.step:
+            self.say(f"Resuming from step {progress.step:,}.")
+            state = load_file(self.checkpoint)
+            self.trainer.load_state(state, progress.step)
+            if progress.scaler:
+                self.trainer.scaler.load_state_dict(progress.scaler)
+        else:
+            self.on_main(lambda: self._review({}))
+
+    def take_steps(self) -> None:
+        recipe, progress, device = self.task.recipe, self.progress, self.accelerator.device
+        save_every = self.options.save_every or min(1000, max(25, recipe.max_steps // 4))
+        watch_every = 1 if device.type == "cpu" else GPU_STEPS_UNWATCHED
+        steps: Iterator[Step] = self.feed.steps(progress.cursor, self.options.workers, device.type == "cuda")
+        unread: list[dict[str, Tensor]] = []
+        hidden = None if self.accelerator.is_main_process else True  # None hides it unless on a terminal
+        with tqdm(initial=progress.step, total=recipe.max_steps, unit="step", disable=hidden) as bar:
+            while progress.step < recipe.max_steps:
+                batch, skipped, progress.cursor = next(steps)
+                progress.skipped |= skipped
+                unread.append(self.trainer.step(batch))
+                progress.step += 1
+                bar.update()
+                saving = progress.step % save_every == 0 or progress.step == recipe.max_steps
+                if saving or len(unread) == watch_every:
+                    bar.set_postfix(loss=f"{self._log(unread):.4f}", refresh=False)
+                    unread.clear()
+                if saving:
+                    self._save_checkpoint()
+
+    def save_model(self) -> None:
+        progress = self.progress
+        (_, before), (_, after) = progress.held_out_losses[0], progress.held_out_losses[-1]
+        facts = {
+            "training_data": f"{progress.step:,} steps of {self.photos_a_step} on {self._describe_data()}.",
+            "results": f"The loss on {len(self.watched.photos)} {self.watched_name} photos went from {before:.4f} "
+            f"before this training to {after:.4f}.",
+        }
+        state = load_file(self.checkpoint)
+        with holding(self.task, state, "averages", torch.device("cpu")), staged(self.options.output) as draft:
+            self.task.save(draft, facts)
+        if progress.skipped:
+            listing = self.options.folder / "skipped.txt"
+            listing.write_text("".join(f"{reason}\n" for reason in progress.skipped.values()), "utf-8", "replace")
+            self.say(f"Skipped {len(progress.skipped):,} unreadable photos, listed in {listing}.")
+        self.say(f"Saved {self.options.output}. {facts['results']}")
+
+    def _read(self, sampler: Sampler, examples: list[Example]) -> Batch:
+        if not examples:
+            raise ValueError("found no photos in the data")
+        batch, skipped = sampler(examples, 0)
+        if not batch.readable.any():
+            raise ValueError(f"none of the {self.watched_name} photos can be read: {next(iter(skipped.values()))}")
+        self.progress.skipped |= skipped
+        return Batch(*(part[batch.readable] for part in batch))
+
+    def _describe_data(self) -> str:
+        count = "streamed" if self.data.count is None else f"{self.data.count - len(self.excluded):,}"
+        return f"{count} photos" + (f" of `{self.data.hub_id}`" if self.data.hub_id else "")
+
+    def _log(self, unread: list[dict[str, Tensor]]) -> float:
+        """Pass the latest steps to the trackers, and return the last loss."""
+        for step, metrics in enumerate(unread, self.progress.step - len(unread) + 1):
+            values = dict(zip(metrics, torch.stack(list(metrics.values())).tolist(), strict=True))
+            self._require_finite(values, step)
+            values["learning_rate"] = self.task.recipe.rate(step - 1)
+            self.accelerator.log({f"train/{name}": value for name, value in values.items()}, step)
+        return values["loss"]
+
+    def _require_finite(self, values: dict[str, float], step: int) -> None:
+        if not all(map(math.isfinite, values.values())):
+            kept = "The last good checkpoint is kept: go on with --resume and" if self.checkpoint.exists() else "Try"
+            raise FloatingPointError(f"the loss stopped being finite at step {step}. {kept} a lower --learning-rate.")
+
+    def _save_checkpoint(self) -> None:
+        state = self.trainer.state()
+        for skipped in gather_object([self.progress.skipped]):
+            self.progress.skipped |= skipped
+        self.progress.scaler = self.trainer.scaler.state_dict()
+
+        def check_and_save() -> None:
+            device = self.accelerator.device
+            with holding(self.task, state, "weights", device):  # no loss has been computed with the newest weights yet
+                self._require_finite(measure(self.task, self.watched.split(1)[0], device), self.progress.step)
+            self._review(state)
+            save_checkpoint(self.checkpoint, state, self.progress)
+
+        self.on_main(check_and_save)
+
+    def _review(self, state: dict[str, Tensor]) -> None:
+        step, device = self.progress.step, self.accelerator.device
+        with holding(self.task, state, "averages", device):
+            losses = measure(self.task, self.watched, device)
+            self._require_finite(losses, step)
+            sheet = draw_sheet(self.task, self.watched, device)
+        self.progress.held_out_losses.append((step, losses["loss"]))
+        self.say(f"Step {step:,}: loss {losses['loss']:.4f} on {len(self.watched.photos)} {self.watched_name} photos.")
+        self.accelerator.log({f"held_out/{name}": value for name, value in losses.items()}, step)
+        with staged(self.options.folder / f"samples-{step:06}.png") as draft:
+            Image.fromarray(sheet).save(draft)
+        for tracker in self.accelerator.trackers:
+            if tracker.name == "tensorboard":
+                tracker.log_images({"samples": sheet[None]}, step, dataformats="NHWC")
+            elif tracker.name == "wandb":
+                tracker.log_images({"samples": [sheet]}, step)
+
+
+def _names_among(examples: list[Example], watched: list[Example]) -> set[str]:
+    """The names under which `examples` holds the `watched` photos. Two folders may use one name for different ones."""
+
+    def photo(example: Example) -> Path | bytes:
+        return example.source.absolute() if isinstance(example.source, Path) else example.source
+
+    photos = set(map(photo, watched))
+    return {example.name for example in examples if photo(example) in photos}
+
+
+def _digest(examples: list[Example], data: PhotoDataset) -> str:
+    listing = ascii([len(data.shards), *((example.name, example.caption) for example in examples)])
+    return hashlib.sha256(listing.encode()).hexdigest()[:8]

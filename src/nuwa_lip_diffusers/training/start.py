@@ -1,0 +1,159 @@
+"""Where a run starts: a preset's fresh weights, or those of a stored model."""
+
+import hashlib
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from huggingface_hub import snapshot_download
+from torch import nn
+from transformers import CLIPTextConfig, CLIPTextModel, CLIPTokenizer
+
+from .. import STARTER
+from ..hub.cards import CARD_FILE, LICENSE_FILE, Provenance
+from ..hub.open_clip import load_open_clip
+from ..lpips import load_lpips
+from ..models import DFVQGANModel, MPS2SModel
+from ..pipeline import NuwaLipInpaintPipeline
+from .lineage import Lineage
+from .recipes import Recipe
+from .transformer import TransformerTask
+from .vqgan import VQGANTask
+
+SIDE = 256
+
+
+@dataclass(frozen=True)
+class Stored:
+    """A pipeline, or a lone DF-VQGAN."""
+
+    folder: Path
+    hub_id: str | None
+
+    @classmethod
+    def find(cls, name: str) -> "Stored":
+        if Path(name).is_dir():
+            found = cls(Path(name), None)
+        else:
+            try:
+                found = cls(Path(snapshot_download(name, ignore_patterns=["*.bin", "*.pt", "*.pth"])), name)
+            except (OSError, ValueError) as error:
+                raise OSError(f"{name} is neither a folder here nor a model that the Hub serves: {error}") from error
+        holder = NuwaLipInpaintPipeline if found.is_pipeline else DFVQGANModel
+        if holder.load_config(found.folder).get("_class_name") != holder.__name__:
+            raise ValueError(f"{name} is neither a NÜWA-LIP pipeline nor a DF-VQGAN")
+        return found
+
+    @property
+    def is_pipeline(self) -> bool:
+        return (self.folder / NuwaLipInpaintPipeline.config_name).is_file()
+
+    def load_vqvae(self) -> DFVQGANModel:
+        vqvae = DFVQGANModel.from_pretrained(self.folder / "vqvae" if self.is_pipeline else self.folder).float()
+        vqvae.register_to_config(codebook_id=vqvae.config.codebook_id or vqvae.fingerprint())
+        return vqvae
+
+    def lineage(self, summary: str, *weights: nn.Module) -> Lineage:
+        files = (self.folder / name for name in (CARD_FILE, LICENSE_FILE))
+        provenance = Provenance(*(file.read_text(encoding="utf-8-sig") if file.is_file() else None for file in files))
+        facts = NuwaLipInpaintPipeline.load_config(self.folder).get("card") if self.is_pipeline else None
+        return Lineage(summary, _identify(*weights), provenance, facts, self.hub_id)
+
+
+def start_vqgan(recipe: Recipe, preset: str, model: str | None = None) -> VQGANTask:
+    """From `model`; without one, from the starter for the preset `fine-tune` and else from scratch."""
+    torch.manual_seed(recipe.seed)
+    if model is None and preset != "fine-tune":
+        vqvae = DFVQGANModel(**_starter_config(DFVQGANModel, "vqvae") if preset == "starter" else {})
+        lineage = Lineage(f"A DF-VQGAN trained from scratch with the `{preset}` preset.", preset)
+        return VQGANTask(vqvae, load_lpips(), SIDE, recipe, lineage, trained=False)
+    stored = Stored.find(model or STARTER)
+    vqvae = stored.load_vqvae()
+    side = MPS2SModel.load_config(stored.folder / "transformer")["image_size"] if stored.is_pipeline else SIDE
+    return VQGANTask(vqvae, load_lpips(), side, recipe, stored.lineage("A fine-tuned DF-VQGAN.", vqvae), trained=True)
+
+
+def start_transformer(
+    recipe: Recipe, preset: str, model: str | None = None, vqvae: str | None = None
+) -> TransformerTask:
+    """As `start_vqgan`. `vqvae` names the DF-VQGAN to train for, by default that of `model` or of the starter."""
+    torch.manual_seed(recipe.seed)
+    tokens_from = Stored.find(vqvae) if vqvae else None
+    if model is None and preset != "fine-tune":
+        if recipe.lora_rank:
+            raise ValueError("LoRA adapts a trained model: name one with --model, or leave out --preset")
+        if tokens_from is None and preset == "paper":
+            raise ValueError("the paper preset needs --vqvae: train one with `nuwa-lip train vqgan --preset paper`")
+        tokens_from = tokens_from or Stored.find(STARTER)
+        pipeline = _new_pipeline(preset, tokens_from.load_vqvae())
+        summary = f"A text-guided inpainting model: MP-S2S trained from scratch with the `{preset}` preset."
+        lineage = tokens_from.lineage(summary, pipeline.vqvae)
+        lineage = replace(lineage, identity=f"{preset} {lineage.identity}")
+    else:
+        stored = Stored.find(model or STARTER)
+        if not stored.is_pipeline:
+            raise ValueError(
+                f"{model} is a lone DF-VQGAN: pass it as --vqvae, with a --preset or a pipeline as --model"
+            )
+        pipeline = NuwaLipInpaintPipeline.from_pretrained(stored.folder)
+        if tokens_from is not None:
+            _swap_vqvae(pipeline, tokens_from.load_vqvae(), recipe)
+        summary = "A fine-tuned text-guided inpainting model."
+        lineage = stored.lineage(summary, pipeline.vqvae, pipeline.transformer, pipeline.text_encoder)
+    if tokens_from is not None and not tokens_from.is_pipeline:
+        summary += " Its DF-VQGAN has a card and terms of its own, in `vqvae/`."
+        lineage = replace(lineage, summary=summary, vqvae_folder=tokens_from.folder)
+    return TransformerTask(pipeline, recipe, lineage)
+
+
+def _swap_vqvae(pipeline: NuwaLipInpaintPipeline, vqvae: DFVQGANModel, recipe: Recipe) -> None:
+    """The transformer learns the new tokens from where it stands, which is close if `vqvae` was only fine-tuned."""
+    old = pipeline.vqvae
+    if (vqvae.config.codebook_size, vqvae.cell_size) != (old.config.codebook_size, old.cell_size):
+        raise ValueError("--vqvae has another number of codes or cells than the transformer: start from a --preset")
+    if recipe.lora_rank and vqvae.fingerprint() != old.fingerprint():
+        raise ValueError("a LoRA for other tokens would not fit its base model: leave out --vqvae or --lora-rank")
+    pipeline.transformer.register_to_config(codebook_id=vqvae.config.codebook_id)
+    pipeline.register_modules(vqvae=vqvae)
+
+
+def _new_pipeline(preset: str, vqvae: DFVQGANModel) -> NuwaLipInpaintPipeline:
+    config: dict[str, Any] = {}
+    defaults: dict[str, Any] = {}
+    if preset == "paper":
+        clip, tokenizer = load_open_clip()
+        text_encoder = CLIPTextModel(clip.config.text_config)
+        text_encoder.load_state_dict(clip.text_model.state_dict())
+    else:
+        tokenizer = CLIPTokenizer.from_pretrained(STARTER, subfolder="tokenizer")
+        text_encoder = CLIPTextModel(CLIPTextConfig.from_pretrained(STARTER, subfolder="text_encoder")).float()
+        config = _starter_config(MPS2SModel, "transformer")
+        stored = NuwaLipInpaintPipeline.load_config(STARTER)
+        defaults = {name: stored[name] for name in ("guidance_scale", "top_k", "temperature")}
+    config |= {name: vqvae.config[name] for name in ("codebook_size", "codebook_dim", "codebook_id")}
+    transformer = MPS2SModel(**config | {"grid_size": SIDE // vqvae.cell_size})
+    _give_head_start(transformer, vqvae)
+    return NuwaLipInpaintPipeline(vqvae, transformer, text_encoder, tokenizer, **defaults)
+
+
+@torch.no_grad()
+def _give_head_start(transformer: MPS2SModel, vqvae: DFVQGANModel) -> None:
+    """Similar codes start with similar embeddings, and attention starts by looking at what is similar."""
+    codebook = vqvae.quantizer.codebook
+    transformer.token_embedding.weight.copy_((codebook - codebook.mean(0)) / codebook.std(0).clamp(min=1e-6))
+    for name, weight in transformer.named_parameters():
+        if name.endswith("to_qkv.weight"):
+            queries, keys, _ = weight.chunk(3)
+            keys.copy_(queries)
+
+
+def _starter_config(model_class: Any, part: str) -> dict[str, Any]:
+    config = model_class.load_config(Path(STARTER, part))
+    return {name: value for name, value in config.items() if not name.startswith("_") and name != "codebook_id"}
+
+
+def _identify(*models: nn.Module) -> str:
+    """A hash of the start of every weight."""
+    starts = [weight.flatten()[:64].float() for model in models for weight in model.state_dict().values()]
+    return hashlib.sha256(torch.cat(starts).numpy().tobytes()).hexdigest()[:16]

@@ -1,0 +1,130 @@
+"""Training the DF-VQGAN. One backward pass serves the autoencoder and its critic."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from ..lpips import LPIPS
+from ..models import DFVQGANModel
+from .codebook import CodebookLearner
+from .critic import PatchCritic, adaptive_weight, hinge_loss
+from .lineage import Lineage
+from .recipes import Recipe
+from .samples import Batch
+from .task import Task
+
+PULL_SCALE = 2.0**12  # gradients at the pixels would vanish in float16
+
+
+class VQGANNetwork(nn.Module):
+    _no_split_modules = DFVQGANModel._no_split_modules  # the units that FSDP shards
+    last_features: Tensor  # the input of the decoder's last layer, which `keep_last_features` stores
+
+    def __init__(self, vqvae: DFVQGANModel, recipe: Recipe, trained: bool) -> None:
+        super().__init__()
+        self.vqvae, self.recipe = vqvae.requires_grad_(), recipe
+        self.critic = PatchCritic(min(64, 2 * vqvae.config.level_channels[0]))
+        self.learner = CodebookLearner(vqvae.config.codebook_size, trained)
+        # As a buffer, the codebook is left alone by optimizers, and stays whole and in float32 under FSDP.
+        codebook = vqvae.quantizer.codebook.detach()
+        del vqvae.quantizer.codebook
+        vqvae.quantizer.register_buffer("codebook", codebook)
+
+    def keep_last_features(self, layer: nn.Module, inputs: tuple[Tensor]) -> None:
+        self.last_features = inputs[0].detach()
+
+    def reconstruct(self, batch: Batch, unconnected: Tensor) -> tuple[Tensor, Tensor]:
+        """Pixels, and each photo's commitment loss. Photos where `unconnected` (B,) is True get no connection."""
+        dtype = self.vqvae.decoder_out.weight.dtype  # FSDP hands out weights in the low precision
+        encoding = self.vqvae(batch.pixels.to(dtype), batch.mask, stage="encode")
+        latents, codes = encoding.latents.float(), self.vqvae.quantizer(encoding.tokens)
+        if self.training:
+            self.learner.observe(latents, encoding.tokens, batch.readable)
+        straight_through = (latents + (codes - latents).detach()).to(dtype)
+        connection = replace(encoding, mask=batch.mask | unconnected[:, None, None])
+        pixels = self.vqvae(straight_through, connection, stage="decode")
+        return pixels.float(), (latents - codes).square().mean((1, 2, 3))
+
+    def forward(self, batch: Batch, lpips: LPIPS, adversarial: bool) -> dict[str, Tensor]:
+        """Sums over the readable photos."""
+        unconnected = batch.chance % 1024 < 1024 * self.recipe.unconnected
+        decoded, commitment = self.reconstruct(batch, unconnected)
+        # The losses start from a copy. Their gradients there give the adaptive weight and then enter the decoder
+        # together, so that VGG and the decoder are each traversed backwards once.
+        copy, photos = decoded.detach().requires_grad_(self.training), batch.pixels
+        made = (batch.mask | unconnected[:, None, None])[:, None]
+        judged = torch.where(made, copy, photos) if self.recipe.judge_pasted else copy
+        each = {"l1": (copy - photos).abs().mean((1, 2, 3)), "lpips": lpips(judged, photos), "commitment": commitment}
+        if adversarial:
+            fake_scores = self.critic(judged)
+            each["adversarial"] = -fake_scores.float().mean((1, 2, 3))
+            each["critic"] = hinge_loss(self.critic(photos), fake_scores)
+        sums = {name: (losses * batch.readable).sum() for name, losses in each.items()}
+        sums["loss"] = sums["l1"] + sums["lpips"]
+        if not self.training:
+            return sums
+
+        with torch.autocast(copy.device.type, enabled=False):
+            # `judged` is also on the critic's path, so its step back to the copy is taken by hand.
+            pull = _pull(sums["l1"], copy) + self._through_paste(_pull(sums["lpips"], judged), made)
+            if adversarial:
+                critic_pull = self._through_paste(_pull(sums["adversarial"], judged, keep_graph=True), made)
+                pull += self.recipe.critic_weight * adaptive_weight(self.last_features, pull, critic_pull) * critic_pull
+        idle_critic = 0 * sum(weight.sum() for weight in self.critic.parameters())  # DDP waits for every gradient
+        objective = (decoded * pull).sum() + self.recipe.commitment * sums["commitment"]
+        return sums | {"objective": objective + sums.get("critic", idle_critic)}
+
+    def _through_paste(self, pull: Tensor, made: Tensor) -> Tensor:
+        return pull * made if self.recipe.judge_pasted else pull
+
+
+def _pull(loss: Tensor, pixels: Tensor, keep_graph: bool = False) -> Tensor:
+    return torch.autograd.grad(loss * PULL_SCALE, pixels, retain_graph=keep_graph)[0] / PULL_SCALE
+
+
+class VQGANTask(Task):
+    kind = "vqgan"
+    network: VQGANNetwork
+
+    def __init__(
+        self, vqvae: DFVQGANModel, lpips: LPIPS, side: int, recipe: Recipe, lineage: Lineage, trained: bool
+    ) -> None:
+        self.network = VQGANNetwork(vqvae, recipe, trained)
+        self.lpips = self.compiled_lpips = lpips
+        self.side, self.recipe, self.lineage = side, recipe, lineage
+
+    def prepare(self, network: nn.Module, device: torch.device, checkpointing: bool, compiled: bool) -> None:
+        assert isinstance(network, VQGANNetwork)
+        self.lpips.to(device)
+        network.vqvae.decoder_out.register_forward_pre_hook(network.keep_last_features)
+        if checkpointing:
+            network.vqvae.enable_gradient_checkpointing()
+        if compiled:
+            network.vqvae.compile(dynamic=False)
+            self.compiled_lpips = torch.compile(self.lpips, dynamic=False)  # type: ignore[assignment]
+
+    def units(self, batch: Batch) -> Tensor:
+        return batch.readable.sum()
+
+    def losses(self, network: nn.Module, batch: Batch, progress: float) -> dict[str, Tensor]:
+        if network.training:
+            return network(batch, self.compiled_lpips, progress >= self.recipe.critic_from)
+        return network(batch, self.lpips, False)
+
+    def finish_step(self, network: nn.Module, step: int) -> None:
+        assert isinstance(network, VQGANNetwork)
+        revive = step < self.recipe.revive_until * self.recipe.max_steps
+        network.learner.update(network.vqvae.quantizer.codebook, revive, torch.Generator().manual_seed(step))
+
+    def fill(self, batch: Batch) -> list[Tensor]:
+        """With the connection, and without."""
+        return [self.network.reconstruct(batch, torch.full_like(batch.readable, plain))[0] for plain in (False, True)]
+
+    def save(self, folder: Path, facts: Mapping[str, str]) -> None:
+        vqvae = self.network.vqvae.cpu()
+        vqvae.register_to_config(codebook_id=vqvae.fingerprint(), _name_or_path=self.lineage.base_model or "")
+        vqvae.save_pretrained(folder)
+        self.lineage.write_vqgan_card(folder, vqvae.config.codebook_id, facts)
