@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from .hub.open_clip import load_open_clip
     from .models import DFVQGANModel, MPS2SModel
     from .photos import Photo, extend_canvas
     from .pipeline import NuwaLipInpaintPipeline, NuwaLipPipelineOutput
@@ -20,6 +21,7 @@ __all__ = [
     "NuwaLipPipelineOutput",
     "Photo",
     "extend_canvas",
+    "load_open_clip",
 ]
 
 STARTER = str(Path(__file__).with_name("starter"))
@@ -32,6 +34,7 @@ _HOMES = {
     "NuwaLipPipelineOutput": ".pipeline",
     "Photo": ".photos",
     "extend_canvas": ".photos",
+    "load_open_clip": ".hub.open_clip",
     # Saved pipelines name this module as their models' library, and diffusers looks for the base class here.
     "ModelMixin": "diffusers",
 }

@@ -12,8 +12,7 @@ OUTPUT_TYPES = ("pil", "np", "pt", "photo", "latent")
 
 
 def resize(photo: Photo, width: int | None, height: int | None) -> Photo:
-    size = (width or photo.size[0], height or photo.size[1])
-    return photo if size == photo.size else photo.resized(size)
+    return photo.resized((width or photo.size[0], height or photo.size[1]))
 
 
 def black_out_unsafe(

@@ -42,7 +42,8 @@ class Painter:
     def paint(self, jobs: Sequence[Job], tokens_only: bool) -> list[Tensor]:
         """Fill the canvases, unless `tokens_only`. Returns the tokens (canvases, G, G) of each window."""
         windows = sum(len(windows) * len(job.canvases) for job in jobs for windows in job.canvases[0].rounds)
-        done, all_tokens = 0, []
+        all_tokens: list[Tensor] = []
+        done = 0
         for batch in self._batches(jobs):
             size = sum(len(job.canvases) for job, _ in batch)
             tokens, pictures = self._fill(batch, tokens_only, shares=(done / windows, (done + size) / windows))
@@ -118,6 +119,7 @@ class Painter:
 
     def _rank(self, jobs: list[Job], pictures: Tensor) -> Tensor:
         """For each window and canvas, the index of its best candidate among the window's samples."""
+        assert self.clip is not None
         text_ids = torch.stack([job.clip_ids for job in jobs if job.clip_ids is not None]).to(self.device)
         scores = clip_similarity(self.clip, text_ids, pictures).unflatten(1, (-1, self.num_candidates))
         _require_finite(scores.isfinite().all(), "clip", self.clip.dtype)

@@ -48,15 +48,14 @@ class Provenance:
 
     def _with_license(self, facts: Mapping[str, str]) -> dict[str, str]:
         """People set a licence by editing the card, so an edited card overrules the stored one."""
-        edited = self.card_text is not None and _is_edited(self.card_text)
-        metadata = ModelCard(self.card_text).data.to_dict() if edited else {}
+        metadata = ModelCard(self.card_text).data.to_dict() if self.card_text and _is_edited(self.card_text) else {}
         if "license" not in metadata:
             return dict(facts)
         rest = {key: value for key, value in facts.items() if key not in _LICENSE_KEYS}
         return rest | {key: metadata[key] for key in _LICENSE_KEYS if key in metadata}
 
 
-def _render(pipeline: Any, facts: Mapping[str, str], name: str) -> str:
+def _render(pipeline: Any, facts: Mapping[str, Any], name: str) -> str:
     metadata = ModelCardData(
         library_name="diffusers",
         pipeline_tag="image-to-image",

@@ -118,8 +118,8 @@ class HubPipeline(DiffusionPipeline):
 
     def _check_loaded_weights(self) -> None:
         """transformers only warns of a missing weight, and leaves a random one in its place."""
-        for model in (self.text_encoder, self.clip):
-            folder = Path(getattr(model, "name_or_path", ""))
+        for model in (part for part in (self.text_encoder, self.clip) if part is not None):
+            folder = Path(model.name_or_path)
             if folder.name and (folder.parent / self.config_name).is_file():
                 stored = {key for file in folder.glob("*.safetensors") for key in safe_open(file, "pt").keys()}  # noqa: SIM118
                 with torch.device("meta"):

@@ -95,6 +95,7 @@ def _weights_state(model: MPS2SModel) -> list[Any]:
     """What a graph bakes in: where the weights lie, what is compiled, and which LoRA adapters count how much."""
     return [
         torch.is_autocast_enabled("cuda"),
+        torch.is_inference_mode_enabled(),
         *((weight.data_ptr(), weight.dtype) for weight in model.parameters()),
         *(module._compiled_call_impl is None for module in model.modules()),
         *(

@@ -1,0 +1,191 @@
+"""Time whole calls, from PIL to PIL, beside their peers, and print a Markdown table with the targets.
+
+A GPU runs everything by default. A CPU runs the starter, and the rest on request.
+"""
+
+import argparse
+import resource
+import statistics
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import peers
+import torch
+from harness import box_mask, hardware, photos, published_size, seconds
+from PIL import Image, ImageDraw
+
+from nuwa_lip_diffusers import NuwaLipInpaintPipeline
+from nuwa_lip_diffusers.loading import best_device, load_pipeline
+from nuwa_lip_diffusers.models import shrink_mask
+from nuwa_lip_diffusers.sampling import Draft, Settings, draw_noise
+from nuwa_lip_diffusers.sampling.graphs import replayer_for
+
+HOLE_CELLS = 361
+ON_GPU = best_device().type == "cuda"
+
+
+def row(
+    name: str, value: float, unit: str, note: str = "", most: float | None = None, least: float | None = None
+) -> None:
+    target = ""
+    if most is not None:
+        target = f"at most {most:g}: {'met' if value <= most else 'SHORT'}"
+    if least is not None:
+        target = f"at least {least:g}: {'met' if value >= least else 'SHORT'}"
+    print(f"| {name} | {value:.{3 if value < 1000 else 4}g} {unit} | {note} | {target} |", flush=True)
+
+
+def on_gpu(target: float) -> float | None:
+    return target if ON_GPU else None
+
+
+def strokes_mask() -> Image.Image:
+    mask = Image.new("1", (256, 256))
+    for ends in np.random.default_rng(0).integers(0, 256, (8, 4)).tolist():
+        ImageDraw.Draw(mask).line(ends, fill=1, width=3)
+    return mask
+
+
+def call_seconds(
+    pipeline: NuwaLipInpaintPipeline, mask: Image.Image, batch: int = 1, scenes: int = 4, **options: int
+) -> float:
+    """The mean time for an image, over the photos."""
+
+    def call(items: list[tuple[Image.Image, str]]) -> None:
+        images, prompts = zip(*items, strict=True)
+        pipeline(list(images), mask, prompts, generator=torch.Generator(pipeline.device).manual_seed(0), **options)
+
+    batches = [[scene] for scene in photos()[:scenes]] if batch == 1 else [(photos() * batch)[:batch]]
+    repeats = 3 if ON_GPU or scenes == 4 and batch == 1 else 1  # noqa: RUF021
+    return statistics.mean(seconds(lambda items=items: call(items), repeats, ON_GPU) for items in batches) / batch
+
+
+def count_passes(pipeline: NuwaLipInpaintPipeline, **options: int) -> float:
+    """The mean number of decoder passes for the 361-cell hole. The hook switches CUDA graphs off."""
+    calls = []
+    hook = pipeline.transformer.norm_out.register_forward_hook(lambda *_: calls.append(1))
+    for photo, prompt in photos():
+        pipeline(photo, box_mask(), prompt, generator=torch.Generator().manual_seed(0), **options)
+    hook.remove()
+    return len(calls) / len(photos())
+
+
+def pass_seconds(pipeline: NuwaLipInpaintPipeline, width: int) -> float:
+    """One pass in the middle of the frame, drawing included, without guidance."""
+    model, device = pipeline.transformer, pipeline.device
+    tokens = torch.zeros(1, 32, 32, dtype=torch.long, device=device)
+    pixels, hole = torch.zeros(1, 3, 256, 256, dtype=model.dtype, device=device), tokens == 0
+    context = model.encode(tokens, hole, pixels, pipeline.encode_prompt("a").to(model.dtype))
+    noise = draw_noise(hole, model.config.codebook_size, [None])
+    draft = Draft.start(model, context, tokens, hole, noise, Settings(128, 1.0, 1.0))
+    replayer, passes = replayer_for(model, draft), 100 if ON_GPU else 1
+
+    def run() -> None:
+        draft.cursor.fill_(512)
+        replayer.advance(model, draft, width, passes) if replayer else draft.advance(model, width, 512 + width)
+
+    return seconds(run, repeats=9) / passes
+
+
+def report_passes(name: str, pipeline: NuwaLipInpaintPipeline, targets: dict[int, float | None]) -> None:
+    floor = peers.floor_seconds_a_pass(pipeline)
+    for width, most in targets.items():
+        time = pass_seconds(pipeline, width)
+        row(f"{name}: a pass of {width}", time * 1e3, "ms", f"the floor is {floor / time:.0%} of it", most=most)
+
+
+def report_starter(pipeline: NuwaLipInpaintPipeline) -> float:
+    call_seconds(pipeline, box_mask(4), scenes=1)
+    default = call_seconds(pipeline, box_mask())
+    note = f"{count_passes(pipeline):.0f} passes, {pipeline.transformer.dtype}"
+    row("Starter: 361 cells, default settings", default, "s", note, most=on_gpu(0.06))
+    if not ON_GPU:
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+        row("Starter: the process's peak memory", peak / 1e9, "GB", most=1.5)
+    authors = peers.authors_seconds_a_token(pipeline) * HOLE_CELLS
+    row("Starter: the authors' way", authors, "s", "scaled from 7 tokens")
+    row("Starter: speed-up", authors / default, "x", least=100)
+    if pipeline.transformer.dtype != torch.float32:
+        exact = load_pipeline().to(torch.float32)
+        exact.set_progress_bar_config(disable=True)
+        time = call_seconds(exact, box_mask())
+        row("Starter: in float32", time, "s", f"{authors / time:.0f} x the authors' way")
+    row("Starter: lookahead 1", call_seconds(pipeline, box_mask(), scenes=2, lookahead=1), "s")
+    row("Starter: batch 8, an image", call_seconds(pipeline, box_mask(), batch=8), "s")
+    for name, mask in {"a small box": box_mask(4), "strokes": strokes_mask(), "the full frame": box_mask(32)}.items():
+        cells = int(shrink_mask(torch.from_numpy(np.array(mask)), 8).sum())
+        row(f"Starter: {name}", call_seconds(pipeline, mask, scenes=2), "s", f"{cells} cells")
+    report_passes("Starter", pipeline, {1: None, 128: None})
+    return default
+
+
+def report_first_use() -> None:
+    photo, prompt = photos()[0]
+    with tempfile.TemporaryDirectory() as folder:
+        photo.save(Path(folder, "photo.png"))
+        box_mask().save(Path(folder, "mask.png"))
+        command = [str(Path(sys.executable).with_name("nuwa-lip")), "inpaint", "photo.png", "mask.png", prompt]
+        outputs = (["-o", f"{index}.png"] for index in range(3))
+        cold = seconds(
+            lambda: subprocess.run(command + next(outputs), cwd=folder, check=True, capture_output=True), 3, False
+        )
+    row("Starter: `nuwa-lip inpaint`, a new process", cold, "s", "nothing is compiled")
+
+
+def report_published(starter: NuwaLipInpaintPipeline) -> tuple[float, float]:
+    """The projected time for one image, and for an image at batch 8."""
+    pipeline = published_size(starter.device, starter.transformer.dtype)
+    report_passes("Published size", pipeline, {1: on_gpu(1.0), 128: on_gpu(1.6)})
+    worst = call_seconds(pipeline, box_mask(), scenes=1, lookahead=1)
+    row("Published size: lookahead 1", worst, "s", f"random weights, {pipeline.transformer.dtype}", most=on_gpu(0.42))
+    authors = peers.authors_seconds_a_token(pipeline) * HOLE_CELLS
+    row("Published size: speed-up at lookahead 1", authors / worst, "x", f"over {authors:.0f} s", least=on_gpu(100))
+
+    # Random weights say nothing about pass counts, so the starter's count is put on this model's clock.
+    lookahead = 128 if ON_GPU else 16
+    passes = count_passes(starter, lookahead=lookahead, guidance_scale=1)
+    fixed = call_seconds(pipeline, box_mask(1), scenes=1)
+    projected = fixed + passes * pass_seconds(pipeline, lookahead)
+    row("Published size: projection", projected, "s", f"the starter's {passes:.0f} passes", most=on_gpu(0.15))
+    if not ON_GPU:
+        return projected, worst
+    batched = call_seconds(pipeline, box_mask(), batch=8, lookahead=1)
+    row("Published size: batch 8, lookahead 1, an image", batched, "s")
+    return projected, batched
+
+
+def report_stable_diffusion(name: str, single: float, batched: float | None) -> None:
+    device = best_device()
+    pipeline = peers.stable_diffusion(device, torch.float16 if ON_GPU else torch.float32)
+    for side in (512, 256):
+        time = peers.stable_diffusion_seconds(pipeline, side, batch=1)
+        note = f"it takes {time:.3g} s; random weights" + ("" if ON_GPU else ", scaled from 3 steps")
+        row(f"{name} against Stable Diffusion 1.5, {side} px", time / single, "x", note, least=on_gpu(2))
+    if ON_GPU and batched:
+        time = peers.stable_diffusion_seconds(pipeline, 512, batch=8)
+        row(f"{name} against it at batch 8, 512 px", time / batched, "x", f"it takes {time:.3g} s an image", least=4)
+
+
+@torch.no_grad()
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    for option in ("--published", "--stable-diffusion"):
+        parser.add_argument(option, action=argparse.BooleanOptionalAction, default=ON_GPU)
+    arguments = parser.parse_args()
+
+    print(f"{hardware(best_device())}\n\n| | Measured | Note | Target |\n|---|---|---|---|")
+    starter = load_pipeline()
+    starter.set_progress_bar_config(disable=True)
+    ours = "Starter", report_starter(starter), None
+    report_first_use()
+    if arguments.published:
+        ours = "Projection", *report_published(starter)
+    if arguments.stable_diffusion:
+        report_stable_diffusion(*ours)
+
+
+if __name__ == "__main__":
+    main()
