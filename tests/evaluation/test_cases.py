@@ -49,7 +49,8 @@ def test_a_stream_of_shards(photos, tmp_path):
 def test_coco_captions(photos, tmp_path, encoding):
     path = tmp_path / "annotations" / "captions_val2017.json"
     path.parent.mkdir()
-    notes = [{"image_id": 7, "caption": "Un café. \n"}, {"image_id": 7, "caption": "second"}]
+    notes = [{"image_id": 7, "caption": "Un\xa0café. \n"}, {"image_id": 7, "caption": "second"}]
+    notes.append({"image_id": 8, "caption": None})
     coco = {"images": [{"id": 7, "file_name": "1.png"}, {"id": 8, "file_name": "2.png"}], "annotations": notes}
     path.write_text(json.dumps(coco, indent=1, ensure_ascii=False), encoding=encoding)
     with pytest.raises(ValueError, match="--images"):

@@ -11,7 +11,7 @@ from transformers.utils.constants import OPENAI_CLIP_MEAN, OPENAI_CLIP_STD
 
 from nuwa_lip_diffusers.evaluation import judges
 from nuwa_lip_diffusers.evaluation.costs import measure_costs
-from nuwa_lip_diffusers.evaluation.judges import Attempt, clip_scorer, lpips_scorer, score_pixels, seam_step
+from nuwa_lip_diffusers.evaluation.judges import Truth, clip_scorer, lpips_scorer, score_pixels, seam_step
 from nuwa_lip_diffusers.evaluation.statistics import Estimate, FrechetDistance, Tally, draw_counts
 from nuwa_lip_diffusers.lpips import LPIPS
 
@@ -24,15 +24,15 @@ def flat(inside, outside):
 
 
 def test_pixel_metrics():
-    scores = score_pixels(Attempt(flat(90, 100), flat(100, 100), HOLE, ""))
+    [scores] = score_pixels([flat(90, 100)], Truth(flat(100, 100), HOLE, ""))
     assert scores["psnr"] == pytest.approx(20 * math.log10(255 / 5))
     assert (scores["outside_change"], scores["seam_step"]) == (0, 10)
-    scores = score_pixels(Attempt(flat(200, 97), flat(100, 100), HOLE, ""))
+    [scores] = score_pixels([flat(200, 97)], Truth(flat(100, 100), HOLE, ""))
     assert (scores["outside_change"], scores["seam_step"]) == (3, 103)
 
 
 def test_pixel_metrics_of_an_exact_copy_and_of_a_hole_without_an_edge():
-    scores = score_pixels(Attempt(flat(9, 9), flat(9, 9), np.ones_like(HOLE), ""))
+    [scores] = score_pixels([flat(9, 9)], Truth(flat(9, 9), np.ones_like(HOLE), ""))
     assert scores["psnr"] == 100
     assert np.isnan([scores["outside_change"], scores["seam_step"]]).all()
 
@@ -50,21 +50,24 @@ def test_clip_score_is_a_hundred_cosines():
     pixels = torch.tensor((picture / 255 - OPENAI_CLIP_MEAN) / OPENAI_CLIP_STD).float().permute(2, 0, 1)[None]
     image = clip.get_image_features(pixels).pooler_output
     text = clip.get_text_features(**tokenizer("a cat", return_tensors="pt")).pooler_output
-    score, attempt = clip_scorer(clip, tokenizer, CPU), Attempt(picture, picture, HOLE, "a cat")
-    assert score(attempt)["clip_score"] == pytest.approx(100 * F.cosine_similarity(image, text).item(), abs=1e-3)
-    np.testing.assert_allclose(score(attempt)["clip_features"], F.normalize(image)[0], atol=1e-5)
-    assert np.isnan(score(replace(attempt, caption=""))["clip_score"])
+    score, truth = clip_scorer(clip, tokenizer, CPU), Truth(picture, HOLE, "a cat")
+    _, scores = score([255 - picture, picture], truth)
+    assert scores["clip_score"] == pytest.approx(100 * F.cosine_similarity(image, text).item(), abs=1e-3)
+    np.testing.assert_allclose(scores["clip_features"], F.normalize(image)[0], atol=1e-5)
+    assert np.isnan(score([picture], replace(truth, caption=""))[0]["clip_score"])
 
 
 @torch.no_grad()
-def test_lpips_of_orthogonal_features():
-    """One channel fires above mid grey and the other below, so the unit features differ by 2 in the hole."""
+def test_lpips_of_orthogonal_features(monkeypatch):
+    """One channel fires above mid grey and the other below, so the unit features differ by 2 across it."""
     lpips = LPIPS(stages=((2,),))
     lpips.features[0].weight.zero_()[:, 0, 1, 1] = torch.tensor([1.0, -1.0])
     lpips.features[0].bias.zero_()
     lpips.heads[0].fill_(1)
-    attempt = Attempt(flat(100, 200), flat(200, 200), HOLE, "")
-    assert lpips_scorer(lpips, CPU)(attempt)["lpips"] == pytest.approx(2 * HOLE.mean())
+    monkeypatch.setattr(judges, "LPIPS_PIXELS", 2 * HOLE.size)
+    pictures = [flat(100, 200), flat(200, 200), flat(200, 100), flat(100, 100)]
+    scores = lpips_scorer(lpips, CPU)(pictures, Truth(flat(200, 200), HOLE, ""))
+    assert [score["lpips"] for score in scores] == pytest.approx([0.5, 0, 1.5, 2])
 
 
 def test_fid_of_scaled_and_shifted_features():

@@ -64,7 +64,7 @@ def autoencoder_methods(model: str, device: str | None = None) -> list[Method]:
 
 @torch.no_grad()
 def _fill(vqvae: DFVQGANModel, decoder: Decoder, photo: np.ndarray, hole: np.ndarray, *_: object) -> np.ndarray:
-    pixels, mask = to_pixels(photo, vqvae.device), torch.tensor(hole, device=vqvae.device)[None]
+    pixels, mask = to_pixels([photo], vqvae.device), torch.tensor(hole, device=vqvae.device)[None]
     decoded = decoder(vqvae, pixels.to(vqvae.dtype), mask)[0].float()
     if not decoded.isfinite().all():
         raise FloatingPointError(f"The vqvae gave values that are not finite in {vqvae.dtype}.")

@@ -1,6 +1,6 @@
-"""What is measured on one picture. Pictures are uint8 (S, S, 3), and holes bool (S, S)."""
+"""What is measured on each picture. Pictures are uint8 (S, S, 3), and holes bool (S, S)."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -19,25 +19,29 @@ from ..prompts import tokenize
 from .inception import WEIGHTS_URL, Inception
 
 BEST_PSNR = 100.0  # stands for the infinity of an exact copy, which would swallow a mean
+LPIPS_PIXELS = 8 * 256**2  # in one batch; VGG's features take about 1 kB a pixel
 
 Scores = dict[str, Any]  # floats, NaN where a metric does not apply, and feature vectors
 
 
 @dataclass(frozen=True)
-class Attempt:
-    """A method's `picture`, with the truth that it is held against."""
+class Truth:
+    """What pictures are held against."""
 
-    picture: np.ndarray
     photo: np.ndarray
     hole: np.ndarray
     caption: str
+
+
+# All methods' pictures of one photo go together, so that the networks read the photo and the caption once.
+Scorer = Callable[[Sequence[np.ndarray], Truth], list[Scores]]
 
 
 @dataclass
 class Judges:
     """`scorers` by the name of a score that each gives; `missing` has the reason for each metric that none can."""
 
-    scorers: dict[str, Callable[[Attempt], Scores]] = field(default_factory=lambda: {"psnr": score_pixels})
+    scorers: dict[str, Scorer] = field(default_factory=lambda: {"psnr": score_pixels})
     missing: dict[str, str] = field(default_factory=dict)
 
 
@@ -58,15 +62,17 @@ def load_judges(device: torch.device, inception: Path | None) -> Judges:
     return judges
 
 
-def score_pixels(attempt: Attempt) -> Scores:
-    picture, photo, hole = attempt.picture, attempt.photo, attempt.hole
-    exact = np.array_equal(picture, photo)
-    return {
-        "psnr": BEST_PSNR if exact else peak_signal_noise_ratio(photo, picture, data_range=255),
-        "outside_change": _mean_size((picture.astype(int) - photo)[~hole]),
-        "seam_step": seam_step(picture, hole),
-        "black": not picture.any() and not exact,
-    }
+def score_pixels(pictures: Sequence[np.ndarray], truth: Truth) -> list[Scores]:
+    def score(picture: np.ndarray) -> Scores:
+        exact = np.array_equal(picture, truth.photo)
+        return {
+            "psnr": BEST_PSNR if exact else peak_signal_noise_ratio(truth.photo, picture, data_range=255),
+            "outside_change": _mean_size((picture.astype(int) - truth.photo)[~truth.hole]),
+            "seam_step": seam_step(picture, truth.hole),
+            "black": not picture.any() and not exact,
+        }
+
+    return [score(picture) for picture in pictures]
 
 
 def seam_step(picture: np.ndarray, hole: np.ndarray) -> float:
@@ -75,44 +81,51 @@ def seam_step(picture: np.ndarray, hole: np.ndarray) -> float:
     return _mean_size(np.concatenate(steps))
 
 
-def clip_scorer(clip: CLIPModel, tokenizer: CLIPTokenizer, device: torch.device) -> Callable[[Attempt], Scores]:
+def clip_scorer(clip: CLIPModel, tokenizer: CLIPTokenizer, device: torch.device) -> Scorer:
     config: Any = clip.config
     side = config.vision_config.image_size
     prepare = CLIPImageProcessorPil(size={"shortest_edge": side}, crop_size={"height": side, "width": side})
     clip.to(device)
 
-    def score(attempt: Attempt) -> Scores:
-        ids = tokenize(tokenizer, [attempt.caption], config.text_config, warn=False)
-        pixels = prepare(Image.fromarray(attempt.picture), return_tensors="pt").pixel_values
+    def score(pictures: Sequence[np.ndarray], truth: Truth) -> list[Scores]:
+        ids = tokenize(tokenizer, [truth.caption], config.text_config, warn=False)
+        pixels = prepare([Image.fromarray(picture) for picture in pictures], return_tensors="pt").pixel_values
         output = clip(input_ids=ids.to(device), pixel_values=pixels.to(device))
-        cosine = float(output.image_embeds[0] @ output.text_embeds[0]) if attempt.caption else np.nan
-        return {"clip_score": 100 * cosine, "clip_features": output.image_embeds[0].cpu().numpy()}
+        text = output.text_embeds[0].cpu().numpy()
+        return [
+            {"clip_score": 100 * (features @ text) if truth.caption else np.nan, "clip_features": features}
+            for features in output.image_embeds.cpu().numpy()
+        ]
 
     return score
 
 
-def lpips_scorer(lpips: LPIPS, device: torch.device) -> Callable[[Attempt], Scores]:
+def lpips_scorer(lpips: LPIPS, device: torch.device) -> Scorer:
     lpips.to(device)
 
-    def score(attempt: Attempt) -> Scores:
-        if np.array_equal(attempt.picture, attempt.photo):
-            return {"lpips": 0.0}
-        return {"lpips": float(lpips(to_pixels(attempt.picture, device), to_pixels(attempt.photo, device)))}
+    def score(pictures: Sequence[np.ndarray], truth: Truth) -> list[Scores]:
+        changed = [index for index, picture in enumerate(pictures) if not np.array_equal(picture, truth.photo)]
+        distances = np.zeros(len(pictures))
+        at_once = max(1, LPIPS_PIXELS // truth.hole.size)
+        for group in (changed[start : start + at_once] for start in range(0, len(changed), at_once)):
+            pixels = to_pixels([pictures[index] for index in group], device)
+            distances[group] = lpips(pixels, to_pixels([truth.photo], device)).tolist()
+        return [{"lpips": distance} for distance in distances]
 
     return score
 
 
-def inception_scorer(inception: Inception, device: torch.device) -> Callable[[Attempt], Scores]:
-    def score(attempt: Attempt) -> Scores:
-        pixels = torch.tensor(attempt.picture, device=device).permute(2, 0, 1)[None]
-        return {"inception_features": inception(pixels)[0].cpu().numpy()}
+def inception_scorer(inception: Inception, device: torch.device) -> Scorer:
+    def score(pictures: Sequence[np.ndarray], truth: Truth) -> list[Scores]:
+        features = inception(torch.from_numpy(np.stack(pictures)).to(device).permute(0, 3, 1, 2))
+        return [{"inception_features": row} for row in features.cpu().numpy()]
 
     return score
 
 
-def to_pixels(picture: np.ndarray, device: torch.device) -> Tensor:
-    """(1, 3, S, S) in [-1, 1]."""
-    return torch.tensor(picture, device=device).permute(2, 0, 1)[None] / 127.5 - 1
+def to_pixels(pictures: Sequence[np.ndarray], device: torch.device) -> Tensor:
+    """(B, 3, S, S) in [-1, 1]."""
+    return torch.from_numpy(np.stack(pictures)).to(device).permute(0, 3, 1, 2) / 127.5 - 1
 
 
 def _mean_size(differences: np.ndarray) -> float:

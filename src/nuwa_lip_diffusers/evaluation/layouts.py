@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..data import Example, PhotoDataset, open_dataset
-from ..data.sources import TABLE_NAMES, _side_car
+from ..data.examples import decode_caption
+from ..data.sources import TABLE_NAMES
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,7 +49,8 @@ def _find_coco_photos(path: Path) -> Path:
 
 def _coco_dataset(coco: dict, path: Path, folder: Path) -> PhotoDataset:
     try:
-        first_captions = {note["image_id"]: note["caption"].strip() for note in reversed(coco["annotations"])}
+        notes = [note for note in coco["annotations"] if note["caption"]]
+        first_captions = {note["image_id"]: " ".join(note["caption"].split()) for note in reversed(notes)}
         examples = [
             Example(image["file_name"], first_captions.get(image["id"], ""), folder / image["file_name"])
             for image in coco["images"]
@@ -71,7 +73,7 @@ def _authors_dataset(folder: Path) -> PhotoDataset:
 
     examples = []
     for photo in open_dataset(folder / "gt"):
-        caption = _side_car(partner("guidance", photo.name, ".txt")) or photo.caption
-        mask, fields = partner("mask", photo.name, ".mask.png"), (photo.name, caption, photo.source)
+        text, mask = partner("guidance", photo.name, ".txt"), partner("mask", photo.name, ".mask.png")
+        fields = photo.name, decode_caption(text.read_bytes()) if text else photo.caption, photo.source
         examples.append(MaskedExample(*fields, mask) if mask else Example(*fields))
     return PhotoDataset([examples], len(examples))

@@ -1,10 +1,10 @@
 """An evaluation from start to end: read the cases, paint, score, sum up."""
 
 import os
+from collections import ChainMap
 from collections.abc import Iterable
 from dataclasses import asdict
 from functools import partial
-from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +15,7 @@ from ..loading import best_device
 from .cases import Protocol, read_cases
 from .costs import measure_costs
 from .inception import check_weights
-from .judges import Attempt, Judges, load_judges
+from .judges import Judges, Truth, load_judges
 from .layouts import open_evaluation_data
 from .methods import Method, classical_fill
 from .page import write_page
@@ -56,7 +56,7 @@ def evaluate(
     floors = [_paint(store, entries, classical_fill())] if floor else []
     albums = [*map(partial(_paint, store, entries), methods), *floors]
     judges = load_judges(torch.device(device or best_device()), inception)
-    _score(store, entries, albums, judges)
+    _score(store, entries, [store.originals, *albums], judges)
 
     facts = {"source": data, "photos": len(entries), "mean_hole_area": float(np.mean([e.area for e in entries]))}
     results = summarise(entries, store.originals, albums, judges)
@@ -95,11 +95,12 @@ def _paint(store: Store, entries: list[Entry], method: Method) -> Album:
 @torch.no_grad()
 def _score(store: Store, entries: list[Entry], albums: list[Album], judges: Judges) -> None:
     for entry in progress(entries, "Scoring"):
-        for album in chain([store.originals], albums):
-            scores = album.scores(entry)
-            if waiting := [scorer for name, scorer in judges.scorers.items() if name not in scores]:
-                truth = store.originals.picture(entry), store.holes.picture(entry), entry.caption
-                attempt = Attempt(album.picture(entry), *truth)
-                for scorer in waiting:
-                    scores |= scorer(attempt)
-                album.set_scores(entry, scores)
+        found = [(album, album.scores(entry)) for album in albums]
+        waiting = [(album, scores) for album, scores in found if judges.scorers.keys() - scores.keys()]
+        if not waiting:
+            continue
+        truth = Truth(store.originals.picture(entry), store.holes.picture(entry), entry.caption)
+        pictures = [album.picture(entry) for album, _ in waiting]
+        verdicts = [scorer(pictures, truth) for scorer in judges.scorers.values()]
+        for (album, scores), *news in zip(waiting, *verdicts, strict=True):
+            album.set_scores(entry, dict(ChainMap(*news, scores)))
