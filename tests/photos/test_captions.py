@@ -48,7 +48,9 @@ def test_an_ambiguous_table_names_the_line(tmp_path, content, message):
         read_captions(tmp_path / "table.csv")
 
 
-@pytest.mark.parametrize(("text", "encoding"), [("рыжая кошка", "cp1251"), ("一只猫", "gbk"), ("ネコ", "shift_jis")])
+@pytest.mark.parametrize(
+    ("text", "encoding"), [("рыжая кошка", "cp1251"), ("蓝色的天空", "gbk"), ("ネコ", "shift_jis")]
+)
 def test_an_unnamed_code_page_is_not_misread(tmp_path, text, encoding):
     (tmp_path / "table.csv").write_text(f"file_name,text\na.jpg,{text}\n", encoding)
     with pytest.raises(ValueError, match="CSV UTF-8"):

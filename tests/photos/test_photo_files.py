@@ -221,6 +221,13 @@ def test_no_preview_reaches_the_file(tmp_path, picture, suffix):
         assert IPTC in written or suffix in ("png", "webp")
 
 
+def test_a_pil_result_takes_pillows_own_options(tmp_path, picture):
+    picture.info["exif"] = camera_exif().tobytes()
+    read_photo(picture).to_pil().save(tmp_path / "out.tif", compression="tiff_lzw")
+    with Image.open(tmp_path / "out.tif") as saved:
+        assert (saved.info["compression"], saved.getexif()[Base.Make]) == ("tiff_lzw", "Acme")
+
+
 def test_png_text_and_gamma_are_kept(tmp_path, picture):
     chunks = PngImagePlugin.PngInfo()
     chunks.add_text("Title", "港の朝")

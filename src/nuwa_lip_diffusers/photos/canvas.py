@@ -49,9 +49,9 @@ class Canvas:
 
     def paste(self, window: Window, decoded: np.ndarray) -> None:
         """Take the decoder's whole output for a window, float32 (side, side, 3) in [-1, 1]."""
-        colours, hole = self._views.pop(window, None) or self._view(window)
+        colours, hole = self._views.pop(window) if window in self._views else self._view(window)
         if self._pixels is self.photo.pixels:
-            self._pixels, self._unfilled = self._pixels.copy(), self._unfilled.copy()
+            self._pixels, self._unfilled = self._pixels.copy(), _sparse_copy(self._unfilled)
         fill = _match_channels(decoded / 2 + 0.5, colours, hole)
         if not self.paste_back:
             region = window.square.within(frame_of(self._pixels))
@@ -106,6 +106,14 @@ class Canvas:
             if band is not None:
                 band.correct(plane, photo)
             np.copyto(photo, from_unit(plane / peak, photo.dtype), where=target)
+
+
+def _sparse_copy(hole: np.ndarray) -> np.ndarray:
+    """A copy that takes memory for the hole's rows only: the system provides zeros when they are first written."""
+    copy = np.zeros(hole.shape, bool)
+    if box := bounding_box(hole):
+        copy[box.slices] = hole[box.slices]
+    return copy
 
 
 def _match_channels(rgb: np.ndarray, colours: np.ndarray, hole: np.ndarray) -> np.ndarray:

@@ -11,7 +11,7 @@ import imagecodecs
 import numpy as np
 import pillow_heif
 from PIL import Image, PngImagePlugin
-from PIL.ExifTags import Base
+from PIL.ExifTags import IFD, Base
 
 from .metadata import IPTC_RESOURCE, Metadata, load_exif
 from .pixels import colour_channels, to_depth, white
@@ -35,7 +35,7 @@ class DescribedImage(Image.Image):
 
     def deep_pixels(self) -> np.ndarray | None:
         """The uint16 pixels behind the image, unless it has been changed since."""
-        unchanged = self._deep is not None and np.array_equal(to_depth(self._deep, np.uint8), self)
+        unchanged = self._deep is not None and np.array_equal(to_depth(self._deep, np.uint8), np.asarray(self))
         return self._deep if unchanged else None
 
     def save(self, fp: Any, format: str | None = None, **params: Any) -> None:
@@ -50,6 +50,9 @@ class DescribedImage(Image.Image):
         options = _metadata_options(kind, self.info) if kind in FORMATS.values() else {}
         if not params.keys() & {"quality", "qtables", "lossless"}:
             options |= _quality_options(kind, self.info)
+        if kind == "TIFF" and params.get("compression"):  # Pillow fails to compress a TIFF with nested directories
+            for directory in (IFD.Exif, IFD.GPSInfo):
+                options["exif"].pop(directory, None)
         super().save(fp, format, **options | params)
 
 
@@ -110,7 +113,7 @@ def _quality_options(kind: str | None, metadata: Metadata) -> dict[str, Any]:
 
 
 def _metadata_options(kind: str | None, metadata: Metadata) -> dict[str, Any]:
-    options = {key: metadata[key] for key in ("icc_profile", "dpi", "exif", "xmp") if key in metadata}
+    options: dict[str, Any] = {key: metadata[key] for key in ("icc_profile", "dpi", "exif", "xmp") if key in metadata}
     if kind == "PNG":
         options["pnginfo"] = _png_chunks(metadata)
     elif kind == "TIFF":
@@ -195,4 +198,4 @@ def _encode_tiff(file: IO[bytes], pixels: np.ndarray, mode: str, metadata: Metad
     if mode.endswith("A"):
         tags[Base.ExtraSamples] = 2  # straight alpha
     file.write(tags.tobytes().removeprefix(b"Exif\0\0"))
-    file.write(np.ascontiguousarray(pixels, pixels.dtype.newbyteorder(tags.endian)).data)  # type: ignore[call-overload]
+    file.write(np.ascontiguousarray(pixels, tags.endian + pixels.dtype.char).data)

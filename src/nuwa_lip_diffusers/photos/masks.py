@@ -94,10 +94,12 @@ def _brightness(colours: np.ndarray) -> np.ndarray:
 
 
 def _from_half_peak(strength: np.ndarray) -> np.ndarray:
-    peak = strength.max().item()
-    if peak <= 0:
-        return np.zeros(strength.shape, bool)
-    return strength >= (peak / 2 if isinstance(peak, float) else (peak + 1) // 2)
+    hole, row_peaks = np.zeros(strength.shape, bool), strength.max(axis=1)
+    if (peak := row_peaks.max().item()) > 0:
+        half = peak / 2 if isinstance(peak, float) else (peak + 1) // 2
+        rows = row_peaks >= half  # the other rows stay unwritten, and so take no memory
+        hole[rows] = strength[rows] >= half
+    return hole
 
 
 def _sample(pixels: np.ndarray) -> np.ndarray:

@@ -12,7 +12,7 @@ from typing import Any
 from PIL import Image, JpegImagePlugin
 from PIL.ExifTags import IFD, Base
 
-Metadata = dict[str, Any]
+Metadata = dict[Any, Any]
 
 IPTC_RESOURCE = 0x0404  # the one Photoshop resource that is kept; others hold thumbnails
 COPIED = ("icc_profile", "comment", "gamma", "chromaticity", "srgb", "cicp", "jpeg_settings")
@@ -39,7 +39,7 @@ DAMAGED_EXIF = (SyntaxError, ValueError, TypeError, OSError, struct.error)
 def read_orientation(image: Image.Image) -> int:
     """The EXIF orientation, 1 to 8. Like a viewer, it takes damaged EXIF for upright."""
     try:
-        orientation = image.getexif().get(Base.Orientation)
+        orientation = image.getexif().get(Base.Orientation, 1)
     except DAMAGED_EXIF:
         return 1
     return int(orientation) if orientation in range(1, 9) else 1
@@ -93,7 +93,7 @@ def load_exif(metadata: Metadata) -> Image.Exif:
     return exif
 
 
-def _read_iptc(image: Image.Image, info: dict[Any, Any]) -> bytes | None:
+def _read_iptc(image: Image.Image, info: Metadata) -> bytes | None:
     if image.format == "TIFF":  # the raw bytes: writers disagree on this tag's type
         return image.tag.tagdata.get(Base.IPTCNAA)  # type: ignore[attr-defined]
     return info.get("photoshop", {}).get(IPTC_RESOURCE)

@@ -63,7 +63,7 @@ class EdgeBand:
         self.inside, self.outside, self.beyond = map(self._coordinates, (inside, inside + step, beyond))
 
         # Each layer lists its pixels and its links: which entry of the layer before feeds which of its pixels.
-        self.layers = []
+        self.layers: list[tuple[tuple[np.ndarray, np.ndarray], np.ndarray, np.ndarray, np.ndarray]] = []
         neighbours = np.concatenate([sides, sides[:2] + self.stride, sides[:2] - self.stride])
         reached, sources = inside, np.arange(len(inside))
         while reached.size and len(self.layers) < width:
