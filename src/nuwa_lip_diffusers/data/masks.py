@@ -36,7 +36,7 @@ def free_form_mask(rng: np.random.Generator, size: Size, area: float) -> np.ndar
                 pieces.append(([*point, *end], radius))
                 point = end
         for grey, (line, radius) in enumerate(reversed(pieces), 1):
-            draw.line(line, grey, round(2 * radius))
+            draw.line(line, grey, max(1, round(2 * radius)))
             draw.circle(line[2:], radius, grey)
     covered = np.bincount(order.ravel())[:0:-1].cumsum()
     return order >= len(covered) - np.abs(covered - area * order.size).argmin()
