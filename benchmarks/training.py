@@ -12,19 +12,27 @@ import resource
 import sys
 import tempfile
 import time
+import weakref
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
+from unittest import mock
 
 import numpy as np
 import torch
 from PIL import Image
+from torch._subclasses import FakeTensorMode
+from torch.utils._python_dispatch import TorchDispatchMode
+from transformers import CLIPTextConfig, CLIPTextModel, CLIPTokenizer
 
-from nuwa_lip_diffusers import DFVQGANModel
+from nuwa_lip_diffusers import STARTER, DFVQGANModel, MPS2SModel, NuwaLipInpaintPipeline
 from nuwa_lip_diffusers.data import open_dataset
 from nuwa_lip_diffusers.training import choose_recipe, start_transformer, start_vqgan
 from nuwa_lip_diffusers.training.feed import Cursor, Feed
-from nuwa_lip_diffusers.training.samples import Sampler
+from nuwa_lip_diffusers.training.lineage import Lineage
+from nuwa_lip_diffusers.training.samples import Batch, Sampler
 from nuwa_lip_diffusers.training.trainer import Trainer, new_accelerator
+from nuwa_lip_diffusers.training.transformer import TransformerTask
 
 FIRST_RECIPE = {"vqgan": (262, "H200"), "transformer": (850, "H100")}  # photos a second when the starter was made
 SPEED_TARGET = 1.5
@@ -42,7 +50,11 @@ def parse_arguments(on_cuda: bool) -> argparse.Namespace:
     parser.add_argument("--mixed-precision", choices=["no", "bf16", "fp16"])
     parser.add_argument("--workers", type=int, default=min(12, (os.cpu_count() or 1) - 1) if on_cuda else 0)
     parser.add_argument("--compile", action=argparse.BooleanOptionalAction, default=on_cuda)
-    return parser.parse_args()
+    parser.add_argument("--estimate", action="store_true", help="trace the memory of `transformer paper`; run nothing")
+    arguments = parser.parse_args()
+    if arguments.estimate and (on_cuda or (arguments.kind, arguments.preset) != ("transformer", "paper")):
+        parser.error("--estimate is for `transformer paper` on a machine without a GPU")
+    return arguments
 
 
 def write_photos(folder: Path) -> Path:
@@ -83,9 +95,51 @@ def measure(arguments: argparse.Namespace, scratch: Path) -> float:
     return arguments.steps * recipe.batch_size / (time.perf_counter() - started)
 
 
+class PeakBytes(TorchDispatchMode):
+    """Counts the storage of every operation's results for as long as it lives."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.alive: dict[int, int] = {}
+        self.peak = 0
+
+    def count(self, tensor: Any) -> None:
+        if isinstance(tensor, torch.Tensor) and id(storage := tensor.untyped_storage()) not in self.alive:
+            self.alive[id(storage)] = storage.nbytes()
+            weakref.finalize(storage, self.alive.pop, id(storage))
+            self.peak = max(self.peak, sum(self.alive.values()))
+
+    def __torch_dispatch__(self, operation: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        results = operation(*args, **kwargs or {})
+        for result in results if isinstance(results, tuple | list) else [results]:
+            self.count(result)
+        return results
+
+
+def estimate_paper_memory() -> float:
+    """Peak GB of live tensors in a step of the paper's transformer, traced on tensors that have no storage."""
+    recipe, accelerator = choose_recipe("transformer", "paper", accumulation=2), new_accelerator("bf16")
+    tokenizer, count = CLIPTokenizer.from_pretrained(STARTER, subfolder="tokenizer"), 2 * recipe.batch_size
+    with FakeTensorMode(allow_non_fake_inputs=True):
+        pipeline = NuwaLipInpaintPipeline(DFVQGANModel(), MPS2SModel(), CLIPTextModel(CLIPTextConfig()), tokenizer)
+        with mock.patch.object(torch.nn.Module, "to", lambda module, *_: module):  # fake weights cannot be moved
+            trainer = Trainer(TransformerTask(pipeline, recipe, Lineage("", "")), accelerator, checkpointing=True)
+        photos, text_ids = torch.ones(count, 256, 256, 3, dtype=torch.uint8), torch.ones(count, 77, dtype=torch.long)
+        batch = Batch(photos, photos[..., 0].bool(), text_ids, text_ids[:, 0], text_ids[:, 0].bool())
+        with PeakBytes() as counter:
+            for tensor in (*trainer.network.parameters(), *pipeline.vqvae.parameters(), *trainer.averages.values()):
+                counter.count(tensor)
+            for _ in range(2):  # Adam's moments exist from the second step on
+                trainer.step(batch)
+    return counter.peak / 1e9
+
+
 def main() -> int:
     on_cuda = torch.cuda.is_available()
     arguments = parse_arguments(on_cuda)
+    if arguments.estimate:
+        print(f"paper transformer: about {estimate_paper_memory():.1f} GB of tensors at the peak, without a device")
+        return 0
     with tempfile.TemporaryDirectory() as scratch:
         speed = measure(arguments, Path(scratch))
     if not on_cuda:

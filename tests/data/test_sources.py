@@ -78,10 +78,21 @@ def test_only_the_train_split_of_a_folder_is_read(tmp_path):
     assert [example.name for example in open_dataset(tmp_path)] == ["train.png"]
 
 
+def test_links_are_followed_once_and_other_files_ignored(folder, tmp_path_factory):
+    root = tmp_path_factory.mktemp("root")
+    (root / "linked").symlink_to(folder)
+    (root / "loop").symlink_to(root)
+    (root / "backup.tar").touch()
+    (root / "model.run").mkdir()
+    (root / "model.run" / "samples.png").touch()
+    assert [example.name for example in open_dataset(root)] == ["linked/a.png", "linked/b.png", "linked/c.png"]
+
+
 def test_webdataset(tmp_path):
     first = {"a.mask.png": photo("c"), "a.jpg": photo("a", "JPEG"), "a.txt": CAPTIONS["a"].encode()}
     write_tar(tmp_path / "0.tar", first | {"b.png": photo("b"), "b.json": b"{broken"})
     write_tar(tmp_path / "1.tar", {"a.json": json.dumps({"caption": CAPTIONS["c"]}).encode(), "a.png": photo("c")})
+    (tmp_path / "0.parquet").touch()
     check(tmp_path)
     check(tmp_path / "*.tar")
 

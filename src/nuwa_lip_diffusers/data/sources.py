@@ -40,23 +40,24 @@ def _open_folder(folder: Path) -> PhotoDataset:
         if len({table.parent for table in tables}) < len(tables):
             raise ValueError(f"{folder} has both {' and '.join(TABLE_NAMES)}; name the one to read as the data")
         return _listed([example for table in tables for example in _table_examples(table, folder)], folder)
-    if shards := [file for file in files if file.suffix in SHARD_SUFFIXES]:
+    photos = [file for file in files if file.suffix.lower() in READABLE_SUFFIXES]
+    shards = [file for file in files if file.suffix in SHARD_SUFFIXES]
+    if shards and len(shards) >= len(photos):  # shards may come with a preview, and photos with a backup
         return _open_shards(shards)
     texts = {file.with_suffix(""): file for file in files if file.suffix.lower() == ".txt"}
-    examples = [
-        Example(
-            file.relative_to(folder).as_posix(), _side_car(texts.get(file.with_suffix("")) or texts.get(file)), file
-        )
-        for file in files
-        if file.suffix.lower() in READABLE_SUFFIXES
-    ]
-    return _listed(examples, folder)
+    captions = {photo: _side_car(texts.get(photo.with_suffix("")) or texts.get(photo)) for photo in photos}
+    return _listed([Example(photo.relative_to(folder).as_posix(), captions[photo], photo) for photo in photos], folder)
 
 
 def _visible_files(folder: Path) -> list[Path]:
-    files = []
-    for parent, folders, names in os.walk(folder):
-        folders[:] = [name for name in folders if not name.startswith(".")]
+    """Those of training runs are left out too: their sample sheets are no photos."""
+    files, visited = [], set()
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        if (place := Path(parent).resolve()) in visited:
+            folders.clear()
+            continue
+        visited.add(place)
+        folders[:] = sorted(name for name in folders if not name.startswith(".") and not name.endswith(".run"))
         files += [Path(parent, name) for name in names if not name.startswith(".")]
     return sorted(files, key=Path.as_posix)
 
@@ -81,4 +82,5 @@ def _listed(examples: list[Example], source: Path) -> PhotoDataset:
 def _open_shards(files: list[Path]) -> PhotoDataset:
     from .streams import open_shards
 
-    return open_shards(files)
+    # img2dataset writes a Parquet table without photos beside each WebDataset shard.
+    return open_shards([file for file in files if file.suffix == ".tar"] or files)

@@ -50,9 +50,10 @@ class RowShard:
     rows: datasets.IterableDataset
 
     def __iter__(self) -> Iterator[Example]:
-        columns = [name for name, feature in self.rows.features.items() if isinstance(feature, datasets.Image)]
+        features = self.rows.features or {}
+        columns = [name for name, feature in features.items() if isinstance(feature, datasets.Image)]
         if not columns:
-            raise ValueError(f"{self.name} has no column of images, only {', '.join(self.rows.features)}")
+            raise ValueError(f"{self.name} has no column of images, only {', '.join(features)}")
         for index, row in enumerate(self.rows.decode(False)):
             photo = next((row[column] for column in columns if row[column]), None)
             yield Example(f"{self.name}/{index}", _caption(row), _content(photo))

@@ -39,7 +39,7 @@ class NuwaLipLoraMixin(LoraBaseMixin):
     ) -> None:
         """Add an adapter. One that was made for another architecture is an error, and changes nothing."""
         weights = self.lora_state_dict(pretrained_model_name_or_path_or_dict, **options)
-        transformer = getattr(self.transformer, "_orig_mod", self.transformer)
+        transformer: Any = getattr(self.transformer, "_orig_mod", self.transformer)
         _check_fit(weights, transformer)
         transformer.load_lora_adapter(weights, adapter_name=adapter_name, hotswap=hotswap, _pipeline=self)
 

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.nn.grad import conv2d_weight
 
 from .sharding import sum_over_processes
 
@@ -34,6 +35,6 @@ def adaptive_weight(features: Tensor, reconstruction_pull: Tensor, critic_pull: 
     `features` (B, C, S, S) are that layer's input; the pulls (B, 3, S, S) are each loss's gradient at its output.
     """
     pulls = torch.cat([reconstruction_pull, critic_pull], dim=1)
-    gradients = nn.grad.conv2d_weight(features.to(pulls.dtype), (6, features.shape[1], 3, 3), pulls, padding=1)
+    gradients = conv2d_weight(features.to(pulls.dtype), (6, features.shape[1], 3, 3), pulls, padding=1)
     reconstruction, critic = sum_over_processes(gradients.contiguous()).view(2, -1).norm(dim=1)
     return (reconstruction / critic.clamp(min=1e-12)).clamp(max=1e4)

@@ -4,6 +4,7 @@ import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from huggingface_hub import ModelCard, ModelCardData
 
@@ -45,7 +46,9 @@ class Lineage:
 
     def write_vqgan_card(self, folder: Path, codebook_id: str, facts: Mapping[str, str]) -> None:
         derived = self.derive(facts)
-        inherited = {key: value for key, value in derived.items() if key.startswith(("license", "base_model"))}
+        inherited: dict[str, Any] = {
+            key: value for key, value in derived.items() if key.startswith(("license", "base_model"))
+        }
         metadata = ModelCardData(library_name="diffusers", tags=["nuwa-lip"], **{"license": "unknown"} | inherited)
         ModelCard(VQGAN_CARD.format(metadata=metadata.to_yaml(), codebook_id=codebook_id, **derived)).save(
             folder / CARD_FILE

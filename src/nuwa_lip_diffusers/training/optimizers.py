@@ -55,11 +55,18 @@ def _orthogonalise(matrices: Tensor) -> Tensor:
 
 
 def build_optimizers(weights: Mapping[str, Tensor], recipe: Recipe) -> list[Optimizer]:
-    hidden: list[Tensor] = []
-    rest: list[Tensor] = []
+    critic, hidden, rest = [], [], []
     for name, weight in weights.items():
-        is_hidden = weight.ndim > 1 and not any(part in name for part in (*OUTER_LAYERS, "critic."))
-        (hidden if is_hidden else rest).append(weight)
-    groups = [{"params": rest, "weight_decay": 0.0}, {"params": [] if recipe.muon else hidden}]
-    adam = AdamW(groups, recipe.learning_rate, (0.9, 0.98), weight_decay=recipe.weight_decay, fused=True)
+        if name.startswith("critic."):
+            critic.append(weight)
+        elif weight.ndim > 1 and not any(part in name for part in OUTER_LAYERS):
+            hidden.append(weight)
+        else:
+            rest.append(weight)
+    groups: list[dict] = [
+        {"params": rest},
+        {"params": critic, "rate_factor": recipe.critic_rate_factor},
+        {"params": [] if recipe.muon else hidden, "weight_decay": recipe.weight_decay},
+    ]
+    adam = AdamW(groups, recipe.learning_rate, (0.9, 0.98), weight_decay=0.0, fused=True)
     return [adam, Muon(hidden, recipe.learning_rate, recipe.weight_decay)] if recipe.muon else [adam]

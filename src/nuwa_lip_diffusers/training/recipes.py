@@ -42,6 +42,7 @@ class Recipe:
     commitment: float = 0.25
     critic_from: float = 0.45
     critic_weight: float = 0.6
+    critic_rate_factor: float = 1.0  # a new critic must learn faster than a trained model may
     revive_until: float = 0.6
 
     def rate(self, step: int) -> float:
@@ -52,7 +53,7 @@ class Recipe:
 
 
 RECIPES = {
-    ("vqgan", "fine-tune"): Recipe(200, 4, 5e-5, revive_until=0.0),
+    ("vqgan", "fine-tune"): Recipe(200, 4, 1e-5, critic_rate_factor=20, revive_until=0.0),
     ("vqgan", "starter"): Recipe(
         4_700, 24, 1.5e-3, muon=True, warmup_steps=150, decay_from=0.0, final_rate=0.01, weight_decay=0.05
     ),

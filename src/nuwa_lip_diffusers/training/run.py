@@ -84,15 +84,20 @@ class Run:
             self.say("Found no captions, so the model learns nothing about prompts. See docs/training.md.")
         watched = choose_held_out(head(held_out), 1) if held_out else choose_held_out(examples, 10)
         self.excluded = _names_among(examples, watched)
-        self.watched_name = "held-out" if watched else "training"
 
         settings = asdict(recipe) | {"kind": task.kind, "start": task.lineage.identity, "data": _digest(examples, data)}
-        self.photos_a_step = settings.pop("batch_size") * settings.pop("accumulation") * accelerator.num_processes
+        self.photos_a_step = recipe.batch_size * recipe.accumulation * accelerator.num_processes
+        del settings["batch_size"], settings["accumulation"]  # how a step is divided may change
         settings |= {"photos_a_step": self.photos_a_step, "held_out": _digest(watched, held_out or data)}
         self.progress = read_progress(self.checkpoint, settings, options.resume)
 
         sampler = Sampler(recipe, task.side, task.tokenize)
-        self.watched = self._read(replace(sampler, augment=False), watched or examples[:10])
+        self.watched, self.watched_name = self._read(sampler, watched), "held-out"
+        if not len(self.watched.photos) and not held_out:
+            self.watched, self.watched_name = self._read(sampler, examples[:10]), "training"
+        if not len(self.watched.photos):
+            reason = next(iter(self.progress.skipped.values()), "there are none")
+            raise ValueError(f"none of the {self.watched_name} photos can be read: {reason}")
         self.feed = Feed(data, self.excluded, sampler, accelerator.process_index, accelerator.num_processes)
         self.trainer = Trainer(task, accelerator, options.gradient_checkpointing, options.compile)
 
@@ -156,7 +161,7 @@ class Run:
                 bar.update()
                 saving = progress.step % save_every == 0 or progress.step == recipe.max_steps
                 if saving or len(unread) == watch_every:
-                    bar.set_postfix(loss=f"{self._log(unread):.4f}", refresh=False)
+                    bar.set_postfix(loss=f"{self._log(unread):.4f}", skipped=len(progress.skipped), refresh=False)
                     unread.clear()
                 if saving:
                     self._save_checkpoint()
@@ -177,13 +182,12 @@ class Run:
             listing.write_text("".join(f"{reason}\n" for reason in progress.skipped.values()), "utf-8", "replace")
             self.say(f"Skipped {len(progress.skipped):,} unreadable photos, listed in {listing}.")
         self.say(f"Saved {self.options.output}. {facts['results']}")
+        best_step, best = min(progress.held_out_losses, key=lambda entry: entry[1])
+        if best < after:
+            self.say(f"It was lowest at step {best_step:,}: try more photos, fewer steps or a lower --learning-rate.")
 
     def _read(self, sampler: Sampler, examples: list[Example]) -> Batch:
-        if not examples:
-            raise ValueError("found no photos in the data")
-        batch, skipped = sampler(examples, 0)
-        if not batch.readable.any():
-            raise ValueError(f"none of the {self.watched_name} photos can be read: {next(iter(skipped.values()))}")
+        batch, skipped = replace(sampler, augment=False)(examples, 0)
         self.progress.skipped |= skipped
         return Batch(*(part[batch.readable] for part in batch))
 

@@ -108,10 +108,12 @@ def start_transformer(
 
 
 def _swap_vqvae(pipeline: NuwaLipInpaintPipeline, vqvae: DFVQGANModel, recipe: Recipe) -> None:
-    """The transformer learns the new tokens from where it stands, which is close if `vqvae` was only fine-tuned."""
+    """The transformer learns the new tokens from where it stands, so most of them must still mean the same."""
     old = pipeline.vqvae
-    if (vqvae.config.codebook_size, vqvae.cell_size) != (old.config.codebook_size, old.cell_size):
-        raise ValueError("--vqvae has another number of codes or cells than the transformer: start from a --preset")
+    codes, old_codes = vqvae.quantizer.codebook, old.quantizer.codebook
+    same_shape = (codes.shape, vqvae.cell_size) == (old_codes.shape, old.cell_size)
+    if not same_shape or (torch.cdist(codes, old_codes).argmin(1) == torch.arange(len(codes))).float().mean() < 0.5:
+        raise ValueError("the tokens of --vqvae are unrelated to this transformer's: use a --preset without --model")
     if recipe.lora_rank and vqvae.fingerprint() != old.fingerprint():
         raise ValueError("a LoRA for other tokens would not fit its base model: leave out --vqvae or --lora-rank")
     pipeline.transformer.register_to_config(codebook_id=vqvae.config.codebook_id)

@@ -67,12 +67,15 @@ class Trainer:
         for optimizer in self.optimizers:
             self.scaler.unscale_(optimizer)
         norm = self._clip()
-        if not self.scaler.is_enabled():  # in float16 an overflow is routine, and the scaler skips that step
+        # In float16 an overflow is routine, and skips the step. `scaler.step` would decide for each optimizer alone.
+        overflowed = self.scaler.is_enabled() and not norm.isfinite()
+        if not self.scaler.is_enabled():
             metrics["gradient_norm"] = norm
         for optimizer in self.optimizers:
             for group in optimizer.param_groups:
-                group["lr"] = self.recipe.rate(self.steps_done)
-            self.scaler.step(optimizer)
+                group["lr"] = self.recipe.rate(self.steps_done) * group.get("rate_factor", 1)
+            if not overflowed:
+                optimizer.step()
             optimizer.zero_grad()
         self.scaler.update()
         self.task.finish_step(self.network, self.steps_done)

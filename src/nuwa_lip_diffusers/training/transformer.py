@@ -13,6 +13,7 @@ from transformers import CLIPTextModel
 from ..models import Encoding, MPS2SModel, blank, hole_loss, shrink_mask
 from ..pipeline import NuwaLipInpaintPipeline
 from ..prompts import tokenize
+from ..sampling.graphs import release_graphs
 from .lineage import Lineage
 from .recipes import Recipe
 from .samples import Batch
@@ -97,7 +98,8 @@ class TransformerTask(Task):
             generator=torch.Generator().manual_seed(0),
             output_type="pt",
         )
-        return [filled.images * 2 - 1]
+        release_graphs(self.pipeline.transformer)
+        return [filled[0] * 2 - 1]
 
     def save(self, folder: Path, facts: Mapping[str, str]) -> None:
         pipeline = self.pipeline.to("cpu")

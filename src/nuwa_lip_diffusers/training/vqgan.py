@@ -16,6 +16,7 @@ from .recipes import Recipe
 from .samples import Batch
 from .task import Task
 
+CRITIC_FADE_IN = 0.1  # of the run: what a new critic says is noise
 PULL_SCALE = 2.0**12  # gradients at the pixels would vanish in float16
 
 
@@ -48,8 +49,10 @@ class VQGANNetwork(nn.Module):
         pixels = self.vqvae(straight_through, connection, stage="decode")
         return pixels.float(), (latents - codes).square().mean((1, 2, 3))
 
-    def forward(self, batch: Batch, lpips: LPIPS, adversarial: bool) -> dict[str, Tensor]:
-        """Sums over the readable photos."""
+    def forward(self, batch: Batch, lpips: LPIPS, progress: float) -> dict[str, Tensor]:
+        """Sums over the readable photos, at the share `progress` of the run."""
+        critic_age = progress - self.recipe.critic_from
+        adversarial = self.training and critic_age >= 0
         unconnected = batch.chance % 1024 < 1024 * self.recipe.unconnected
         decoded, commitment = self.reconstruct(batch, unconnected)
         # The losses start from a copy. Their gradients there give the adaptive weight and then enter the decoder
@@ -72,7 +75,8 @@ class VQGANNetwork(nn.Module):
             pull = _pull(sums["l1"], copy) + self._through_paste(_pull(sums["lpips"], judged), made)
             if adversarial:
                 critic_pull = self._through_paste(_pull(sums["adversarial"], judged, keep_graph=True), made)
-                pull += self.recipe.critic_weight * adaptive_weight(self.last_features, pull, critic_pull) * critic_pull
+                weight = self.recipe.critic_weight * min(1, critic_age / CRITIC_FADE_IN)
+                pull += weight * adaptive_weight(self.last_features, pull, critic_pull) * critic_pull
         idle_critic = 0 * sum(weight.sum() for weight in self.critic.parameters())  # DDP waits for every gradient
         objective = (decoded * pull).sum() + self.recipe.commitment * sums["commitment"]
         return sums | {"objective": objective + sums.get("critic", idle_critic)}
@@ -110,9 +114,7 @@ class VQGANTask(Task):
         return batch.readable.sum()
 
     def losses(self, network: nn.Module, batch: Batch, progress: float) -> dict[str, Tensor]:
-        if network.training:
-            return network(batch, self.compiled_lpips, progress >= self.recipe.critic_from)
-        return network(batch, self.lpips, False)
+        return network(batch, self.compiled_lpips if network.training else self.lpips, progress)
 
     def finish_step(self, network: nn.Module, step: int) -> None:
         assert isinstance(network, VQGANNetwork)

@@ -1,0 +1,141 @@
+"""Whole runs: several processes, kills, checkpoints and failures."""
+
+import shutil
+import signal
+from unittest import mock
+
+import pytest
+import torch
+from filelock import FileLock
+from safetensors.torch import load_file, save_file
+from training.small_runs import in_processes, in_two_ranks, new_task, run, run_until_killed, write_pipeline
+
+from nuwa_lip_diffusers import DFVQGANModel, MPS2SModel
+from nuwa_lip_diffusers.training.trainer import Trainer
+
+TRAINING = "nuwa_lip_diffusers.training"
+
+
+def checkpoint(output):
+    return load_file(f"{output}.run/checkpoint.safetensors")
+
+
+def weight_files(folder):
+    return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*.safetensors")}
+
+
+def section(state, prefix, suffix=""):
+    return torch.cat([state[key].flatten() for key in sorted(state) if key.startswith(prefix) and key.endswith(suffix)])
+
+
+def interrupt(*arguments, **changes):
+    """Leave a checkpoint at step 2."""
+    step = Trainer.step
+
+    def step_or_stop(trainer, batch):
+        if trainer.steps_done == 3:
+            raise KeyboardInterrupt
+        return step(trainer, batch)
+
+    with mock.patch.object(Trainer, "step", step_or_stop), pytest.raises(KeyboardInterrupt):
+        run(*arguments, **changes)
+
+
+@pytest.mark.parametrize("sharded", [False, True], ids=["ddp", "fsdp"])
+def test_two_processes_take_the_step_of_one_with_twice_the_batch(small_model, small_photos, tmp_path, kind, sharded):
+    changes = {"max_steps": 1, "critic_from": -1.0}
+    run(kind, small_model, small_photos, tmp_path / "one", batch_size=4, **changes)
+    assert in_two_ranks(sharded, kind, small_model, small_photos, tmp_path / "two", batch_size=2, **changes) == [0, 0]
+    one, two = checkpoint(tmp_path / "one"), checkpoint(tmp_path / "two")
+    assert one.keys() == two.keys()
+    for key in one:
+        if key.startswith(("optimizer", "buffers")):  # the first step's moments are its gradients
+            torch.testing.assert_close(two[key], one[key], atol=1e-6, rtol=1e-4)
+    start = {f"weights/{name}": w for name, w in new_task(kind, small_model, **changes).network.named_parameters()}
+    update = section(one, "weights") - section(start, "weights")
+    # Muon rounds to bfloat16, and Adam takes a full step on the rounding noise of a gradient that should be zero.
+    assert (section(two, "weights") - section(one, "weights")).norm() < 0.05 * update.norm()
+
+
+@pytest.mark.parametrize("sharded", [False, True], ids=["ddp", "fsdp"])
+def test_two_processes_take_over_from_one(small_model, small_photos, tmp_path, kind, sharded):
+    changes = {"critic_from": 1.0, "learning_rate": 1e-4}
+    run(kind, small_model, small_photos, tmp_path / "one", **changes)
+    interrupt(kind, small_model, small_photos, tmp_path / "two", **changes)
+    half_way = section(checkpoint(tmp_path / "two"), "weights")
+    arguments = kind, small_model, small_photos, tmp_path / "two"
+    assert in_two_ranks(sharded, *arguments, batch_size=1, accumulation=2, **changes) == [0, 0]
+    one, two = (section(checkpoint(tmp_path / name), "weights") for name in ("one", "two"))
+    assert (two - one).norm() < 0.05 * (one - half_way).norm()
+
+
+def test_a_run_killed_again_and_again_ends_with_the_same_bytes(small_photos, letter_tokenizer, tmp_path, kind):
+    model = write_pipeline(tmp_path / "base", letter_tokenizer, dropout=0.1)
+    changes = {"max_steps": 8}  # more than one pass over the photos
+    assert in_processes(run, (kind, model, small_photos, tmp_path / "calm"), **changes) == [0]
+    arguments = kind, model, small_photos, tmp_path / "killed"
+    for target, call in [
+        (f"{TRAINING}.trainer.Trainer.step", 1),  # before any checkpoint
+        (f"{TRAINING}.checkpoints.save_file", 2),  # with a checkpoint written and not yet in place
+        (f"{TRAINING}.trainer.Trainer.step", 5),  # between two checkpoints
+        ("diffusers.ModelMixin.save_pretrained", 1),  # half way through the finished model
+    ]:
+        assert in_processes(run_until_killed, (target, call, *arguments), **changes) == [-signal.SIGKILL]
+        assert not (tmp_path / "killed").exists()
+    assert in_processes(run, arguments, **changes) == [0]
+    assert weight_files(tmp_path / "killed") == weight_files(tmp_path / "calm") != {}
+    assert (tmp_path / "killed" / "README.md").read_text().count("8 steps of 4") == 1
+    assert not list(tmp_path.rglob(".partial-*"))
+
+
+def test_a_loss_that_is_not_finite_keeps_the_last_good_checkpoint(small_model, small_photos, tmp_path, kind):
+    arguments = kind, small_model, small_photos, tmp_path / "out"
+    interrupt(*arguments)
+    good = weight_files(tmp_path / "out.run")
+    for save_every in 1, 2:  # found by the check before saving, and by the next step
+        with pytest.raises(FloatingPointError, match="last good checkpoint is kept"):
+            run(*arguments, {"resume": True, "save_every": save_every}, learning_rate=1e30)
+        assert weight_files(tmp_path / "out.run") == good
+        assert not (tmp_path / "out").exists()
+    assert [step for step, _ in run(*arguments)] == [0, 2, 4, 6]
+
+
+def test_the_averaged_weights_are_saved(small_model, small_photos, tmp_path, kind):
+    run(kind, small_model, small_photos, tmp_path / "out", max_steps=1)
+    model_class, part, name = {
+        "vqgan": (DFVQGANModel, "vqvae", "decoder_out.weight"),
+        "transformer": (MPS2SModel, "transformer", "to_logits.weight"),
+    }[kind]
+    before = model_class.from_pretrained(small_model / part).state_dict()[name]
+    saved = model_class.from_pretrained(tmp_path / "out" / ("" if kind == "vqgan" else part)).state_dict()[name]
+    latest = checkpoint(tmp_path / "out")[f"weights/{part}.{name}"]
+    assert not torch.allclose(latest, before)
+    torch.testing.assert_close(saved, 0.1 * before + 0.9 * latest, atol=1e-7, rtol=0)
+
+
+def test_a_checkpoint_is_taken_up_only_by_its_own_run(small_model, small_photos, tmp_path):
+    output = tmp_path / "out"
+    interrupt("transformer", small_model, small_photos, output)
+    with pytest.raises(ValueError, match="max_steps was 6, now 4"):
+        run("transformer", small_model, small_photos, output, max_steps=4)
+    fewer = shutil.copytree(small_photos, tmp_path / "fewer", ignore=shutil.ignore_patterns("broken*"))
+    with pytest.raises(ValueError, match="data was"):
+        run("transformer", small_model, fewer, output)
+    with pytest.raises(ValueError, match="another model"):
+        run("vqgan", small_model, small_photos, output, {"resume": True})
+    with FileLock(tmp_path / "out.run" / ".lock"), pytest.raises(OSError, match="another run"):
+        run("transformer", small_model, small_photos, output)
+    assert run("transformer", small_model, fewer, output, {"resume": True}, max_steps=4)[-1][0] == 4
+    with pytest.raises(FileExistsError):
+        run("transformer", small_model, small_photos, output)
+
+
+def test_a_checkpoint_of_another_format_is_refused(small_model, small_photos, tmp_path):
+    path = tmp_path / "out.run" / "checkpoint.safetensors"
+    path.parent.mkdir()
+    save_file({"x": torch.zeros(1)}, path, {"format_version": "2"})
+    with pytest.raises(ValueError, match="format version 2"):
+        run("transformer", small_model, small_photos, tmp_path / "out")
+    path.write_bytes(b"rubbish")
+    with pytest.raises(ValueError, match="damaged"):
+        run("transformer", small_model, small_photos, tmp_path / "out")
