@@ -2,7 +2,6 @@
 
 import inspect
 import logging
-import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -29,7 +28,6 @@ class Model:
         self.is_nuwa_lip = isinstance(pipeline, NuwaLipInpaintPipeline)
         self._parameters = inspect.signature(pipeline.__call__).parameters
         self._side = 0 if self.is_nuwa_lip else _native_side(pipeline)
-        self._turn = threading.Lock()  # a cancelled fill leaves the queue a moment before it leaves the model
         pipeline.set_progress_bar_config(disable=True)
 
     def takes(self, option: str) -> bool:
@@ -42,7 +40,7 @@ class Model:
         call = partial(self.pipeline, **{name: value for name, value in options.items() if self.takes(name)})
         generators = [torch.Generator().manual_seed(seed) for seed in seeds]
         fill = self._fill_together if self.is_nuwa_lip else self._fill_one_by_one
-        with self._turn, self._warnings() as records:
+        with self._warnings() as records:
             photos = fill(call, photo, hole, generators, report)
             return photos, list(dict.fromkeys(record.getMessage() for record in records))
 
@@ -82,8 +80,7 @@ class Model:
     def _warnings(self) -> Iterator[list[logging.LogRecord]]:
         """Pipelines only log that a prompt was cut, and a visitor cannot see the log."""
         logger = prompts.logger if self.is_nuwa_lip else logging.getLogger(type(self.pipeline).__module__)
-        handler, thread = BufferingHandler(capacity=1000), threading.get_ident()
-        handler.addFilter(lambda record: record.thread == thread)
+        handler = BufferingHandler(capacity=1000)
         logger.addHandler(handler)
         try:
             yield handler.buffer

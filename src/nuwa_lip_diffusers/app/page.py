@@ -5,25 +5,26 @@ import html
 import os
 import secrets
 import threading
-from collections.abc import Callable, Sequence
-from concurrent.futures import CancelledError
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
 import gradio as gr
+import torch
 
 from ..photos import read_mask, read_photo
-from ..photos.previews import preview_size
 from .models import Model
-from .options import FOR_EVERY_MODEL, FOR_PIPELINES, read_options
+from .options import FOR_EVERY_MODEL, FOR_PIPELINES
+from .runs import Run
 from .visit import INK, Fill, Visit, as_layer, data_url
 
 HERE = Path(__file__).parent
 UPLOAD_MEGABYTES = 200
 MAX_FILLS = 8
-MAX_FILL_BYTES = 2 * 10**9  # of one model's results, which are in memory together
+PROGRESS_SECONDS = 0.5
 IDLE_SECONDS = 24 * 3600
 SIDES = ("Left", "Top", "Right", "Bottom")
 FORMATS = {"Lossless": None, "JPEG": ".jpg", "WebP": ".webp", "TIFF": ".tif", "HEIC": ".heic", "AVIF": ".avif"}
@@ -33,6 +34,7 @@ EXAMPLES = {  # photo, mask and prompt
 }
 INTRODUCTION = "## NÜWA-LIP\nPaint over part of a photo and say what should be there."
 ABOUT_STARTER = " The starter is a small model, not the paper's, for non-commercial research use."
+PROGRESS_BAR = '{{#if value}}<progress max="100" value="{{value.percent}}"></progress>{{/if}}'
 READ_STROKES = "document.querySelector('#editor .host').shadowRoot.querySelector('canvas').toDataURL()"
 PICK = "element.onclick = ({target}) => (target = target.closest('button')) && trigger('select', {...target.dataset})"
 START_DOWNLOAD = "file => file && Object.assign(document.createElement('a'), {href: file.url, download: ''}).click()"
@@ -45,6 +47,8 @@ class Page:
 
     def __init__(self, models: Sequence[Model], root: Path) -> None:
         self.models, self.root = models, root
+        self.worker = ThreadPoolExecutor(1)  # so that even a cancelled fill has left the model before the next starts
+        self.latest_stop = threading.Event()
         self.blocks = gr.Blocks(title="NÜWA-LIP", analytics_enabled=False, delete_cache=(600, IDLE_SECONDS))
         with self.blocks:
             self.visit = gr.State(time_to_live=IDLE_SECONDS, delete_callback=lambda visit: visit and visit.close())
@@ -57,6 +61,11 @@ class Page:
                 with gr.Column():
                     self._add_results()
             self._connect()
+
+    def close(self) -> None:
+        self.latest_stop.set()
+        self.worker.shutdown()
+        self.blocks.close(verbose=False)
 
     def _add_editor(self) -> None:
         self.editor = gr.HTML(
@@ -94,6 +103,9 @@ class Page:
         self.slider = gr.ImageSlider(
             label="Before and after", height=440, max_height=438, interactive=False, buttons=[], elem_id="slider"
         )
+        self.progress = gr.HTML(
+            html_template=PROGRESS_BAR, css_template="progress { width: 100%; accent-color: var(--color-accent) }"
+        )
         self.gallery = gr.HTML(
             html_template=_source("fills.html"),
             css_template=_source("fills.css"),
@@ -112,19 +124,21 @@ class Page:
     def _connect(self) -> None:
         outputs = [self.keep_button, self.reuse_button, self.undo_button, self.download_button]
         outputs += [self.visit, self.editor, self.prompt, self.options["seed"], self.slider, self.gallery, self.file]
+        outputs += [self.progress]
 
         def on(triggers: Any, handler: Callable, *inputs: Any, **options: Any) -> Any:
             if inputs[:1] == (self.strokes,):
                 options["js"] = f"(visit, _, ...rest) => [visit, {READ_STROKES}, ...rest.slice(0, {len(inputs) - 1})]"
             defaults = {"outputs": outputs, "show_progress": "hidden", "concurrency_limit": 2}
-            return gr.on(triggers, self._in_plain_words(handler), [self.visit, *inputs], **defaults | options)
+            call = handler if handler == self.fill else self._with_visit(handler)
+            return gr.on(triggers, call, [self.visit, *inputs], **defaults | options)
 
         filling = on(
             [self.fill_button.click, self.prompt.submit],
             self.fill,
             *(self.strokes, self.count, *self.options.values()),
             concurrency_limit=1,
-            show_progress="full",
+            show_progress="minimal",
             show_progress_on=self.slider,
         )
         instead = functools.partial(on, cancels=filling)
@@ -142,21 +156,15 @@ class Page:
         saving = on(self.download_button.click, self.download, self.format, **busy)
         saving.success(None, self.file, js=START_DOWNLOAD)
 
-    def _in_plain_words(self, handler: Callable[..., Updates]) -> Callable[..., Updates]:
-        """Give `handler` the tab's visit, keep that alive, and show what goes wrong as text."""
+    def _with_visit(self, handler: Callable[..., Updates]) -> Callable[..., Updates]:
+        """Give `handler` the tab's visit. Storing that again keeps it from expiring."""
 
         @functools.wraps(handler)
         def wrapper(visit: Visit | None, *values: Any) -> Updates:
             visit = visit or Visit(self.root)
             updates: Updates = {self.file: None}
-            try:
+            with _explained(visit):
                 updates |= handler(visit, *values)
-            except CancelledError:
-                pass
-            except (ValueError, OSError, FloatingPointError) as error:
-                message = str(error).replace(f"{visit.folder}{os.sep}", "").rstrip(".")
-                # Not gr.Error, which would also cover the pictures.
-                gr.Warning(html.escape(f"{message[:1].upper()}{message[1:]}."), title="That did not work")
             return updates | ({self.visit: visit} if visit.versions else {})
 
         return wrapper
@@ -180,36 +188,28 @@ class Page:
         visit.open(name, photo, read_mask(HERE / "examples" / mask, photo))
         return self._show_version(visit) | {self.prompt: prompt}
 
-    def fill(self, visit: Visit, strokes: str, count: int, *typed: str | None) -> Updates:
-        version, stop, progress = visit.current, threading.Event(), gr.Progress()
-        version.strokes, visit.stop = strokes, stop
-        options = read_options(dict(zip(self.options, typed, strict=True)))
-        photo, hole, first_seed = version.picture.photo, version.hole(options.pop("mask_grow")), options.pop("seed")
-        seeds = range(first_seed, first_seed + int(count))  # one each, so that a fill can be made again alone
-        if not hole.any():
-            raise ValueError("paint over what should be replaced first")
-        if len(seeds) > (most := max(1, MAX_FILL_BYTES // photo.pixels.nbytes)):
-            raise ValueError(f"for a photo this large, set the number of fills to {most} or fewer")
-
-        def report(index: int, finished: float) -> None:
-            if stop.is_set():
-                raise CancelledError
-            progress((index + finished) / len(self.models), desc=f"Filling with {self.models[index].name}")
-
-        fills = []
-        for index, model in enumerate(self.models):
-            report(index, 0)
-            photos, warnings = model.fill(photo, hole, seeds, options, functools.partial(report, index))
-            fills.append([Fill(visit.store(result), seed) for result, seed in zip(photos, seeds, strict=True)])
-            report(index, 1)
-            for warning in warnings:
-                gr.Warning(html.escape(warning), title=model.name)
-        visit.offer(fills)
-        return self._show_fills(visit)
+    def fill(self, visit: Visit | None, strokes: str, count: int, *typed: str | None) -> Iterator[Updates]:
+        """It yields its progress: gr.Progress would keep the browser drawing, on the cores that the model needs."""
+        visit, updates = visit or Visit(self.root), {}
+        with _explained(visit):
+            run = Run(visit, strokes, int(count), dict(zip(self.options, typed, strict=True)))
+            work, self.latest_stop = self.worker.submit(run.work, self.models), run.stop
+            try:
+                while not work.done():
+                    yield {self.progress: {"percent": round(100 * run.finished)}}
+                    wait([work], PROGRESS_SECONDS)
+                if not run.stop.is_set():
+                    visit.offer(work.result())
+                    updates = self._show_fills(visit) | {self.visit: visit}
+            finally:
+                run.stop.set()  # Gradio closes this generator when the visitor leaves.
+            for name, warning in run.warnings:
+                gr.Warning(html.escape(warning), title=name)
+        yield updates | {self.progress: None}
 
     def cancel(self, visit: Visit) -> Updates:
         visit.stop.set()
-        return {}
+        return {self.progress: None}
 
     def choose(self, visit: Visit, event: gr.EventData) -> Updates:
         with suppress(IndexError):  # a click on fills that have just been replaced
@@ -242,17 +242,18 @@ class Page:
 
     def _show_version(self, visit: Visit) -> Updates:
         version = visit.current
-        size, preview = version.picture.photo.size, version.picture.preview
+        (width, height), file = version.picture.photo.size, version.picture.file
         shown = {
             "id": secrets.token_hex(4),  # the editor starts afresh only when its value changes
-            "preview": data_url(preview.read_bytes(), preview.suffix[1:]),
-            "size": preview_size(size),
+            "preview": data_url(file.read_bytes(), file.suffix[1:]),
+            "size": version.picture.preview.size,
             "strokes": version.strokes,
             "added": as_layer(version.added),
-            "note": f"{version.name}, {size[0]} x {size[1]} pixels",
+            "note": f"{version.name}, {width} x {height} pixels",
         }
         return self._show_fills(visit) | {
             self.editor: shown,
+            self.progress: None,
             self.undo_button: gr.update(interactive=len(visit.versions) > 1),
             self.download_button: gr.update(interactive=True),
         }
@@ -261,7 +262,7 @@ class Page:
         chosen = visit.chosen
 
         def describe(fill: Fill) -> dict[str, Any]:
-            url = f"gradio_api/file={quote(str(fill.picture.preview))}"
+            url = f"gradio_api/file={quote(str(fill.picture.file))}"
             return {"url": url, "seed": str(fill.seed), "chosen": "true" if fill is chosen else "false"}
 
         return {
@@ -269,10 +270,20 @@ class Page:
                 {"name": model.name, "fills": list(map(describe, fills))}
                 for model, fills in zip(self.models, visit.fills, strict=False)
             ],
-            self.slider: chosen and (visit.current.picture.preview, chosen.picture.preview),
+            self.slider: chosen and (visit.current.picture.file, chosen.picture.file),
             self.keep_button: gr.update(interactive=bool(chosen)),
             self.reuse_button: gr.update(interactive=bool(chosen)),
         }
+
+
+@contextmanager
+def _explained(visit: Visit) -> Iterator[None]:
+    """Show what goes wrong as plain text. Not with gr.Error, which would also cover the pictures."""
+    try:
+        yield
+    except (ValueError, OSError, FloatingPointError, MemoryError, torch.OutOfMemoryError) as error:
+        message = str(error).replace(f"{visit.folder}{os.sep}", "").rstrip(".") or "the server ran out of memory"
+        gr.Warning(html.escape(f"{message[:1].upper()}{message[1:]}."), title="That did not work")
 
 
 def _source(name: str) -> str:

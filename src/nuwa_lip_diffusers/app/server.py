@@ -4,7 +4,9 @@ import os
 import re
 import signal
 import tempfile
+import time
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -32,7 +34,10 @@ def serve(names: Sequence[str], device: str | None, host: str | None, port: int 
     with tempfile.TemporaryDirectory(prefix="nuwa-lip-", ignore_cleanup_errors=True) as folder:
         root = Path(folder).resolve()
         os.environ["GRADIO_TEMP_DIR"] = str(root)  # Gradio's own folder is shared by all users and programs
-        blocks = Page(models, root).blocks.queue(max_size=MAX_WAITING, api_open=False)
+        page = Page(models, root)
+        blocks = page.blocks.queue(max_size=MAX_WAITING, api_open=False)
+        # By default Gradio polls its queue a thousand times a second, which slows a model on the CPU.
+        blocks._queue.sleep_when_free, blocks._queue.progress_update_sleep_when_free = 0.02, 1.0
         _, url, _ = blocks.launch(
             server_name=host,
             server_port=port,
@@ -52,8 +57,11 @@ def serve(names: Sequence[str], device: str | None, host: str | None, port: int 
             quiet=True,
             prevent_thread_lock=True,
         )
-        print(f"The page is at {url} (Ctrl+C stops it)", flush=True)
-        blocks.block_thread()
+        with suppress(KeyboardInterrupt):
+            print(f"The page is at {url} (Ctrl+C stops it)", flush=True)
+            while True:
+                time.sleep(60)
+        page.close()
 
 
 class Guard(BaseHTTPMiddleware):

@@ -13,7 +13,7 @@ import numpy as np
 from gradio_client.utils import strip_invalid_filename_characters
 
 from ..photos import Photo, extend_canvas
-from ..photos.previews import decode_strokes, encode_preview, encode_strokes
+from ..photos.previews import decode_strokes, encode_preview, encode_strokes, shrink
 
 UNDO_STEPS = 20
 INK = "#ff2d75"
@@ -21,10 +21,11 @@ INK = "#ff2d75"
 
 @dataclass(frozen=True)
 class Picture:
-    """A photo at full size, and the file that the browser shows in its place."""
+    """A photo at full size, its preview, and the preview as a file for the browser."""
 
     photo: Photo
-    preview: Path
+    preview: Photo
+    file: Path
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,7 @@ class Visit:
 
     def open(self, name: str, photo: Photo, hole: np.ndarray | None = None) -> None:
         stem = strip_invalid_filename_characters(Path(name).stem, max_bytes=150).strip(". ") or "photo"
-        self._move_to([*self.versions, Version(stem, self.store(photo), as_layer(hole))])
+        self._move_to([*self.versions, Version(stem, self.store(photo, shrink(photo)), as_layer(hole))])
 
     def extend(self, strokes: str, left: float, top: float, right: float, bottom: float) -> None:
         """Add those shares of the photo's width or height. What is painted stays where it is on the photo."""
@@ -81,7 +82,7 @@ class Visit:
         painted, inside = np.zeros_like(added), np.s_[y : y + height, x : x + width]
         painted[inside] = replace(old, added=None).hole()
         added[inside] = False if old.added is None else old.added
-        self._move_to([*self.versions, Version(old.name, self.store(photo), as_layer(painted), added)])
+        self._move_to([*self.versions, Version(old.name, self.store(photo, shrink(photo)), as_layer(painted), added)])
 
     def offer(self, fills: list[list[Fill]]) -> None:
         self.fills, self.chosen = fills, fills[0][0]
@@ -107,21 +108,24 @@ class Visit:
         photo.save(path)
         return path
 
-    def store(self, photo: Photo) -> Picture:
-        """Move the pixels to a nameless file, so that versions and visitors take up no memory while they wait."""
-        data, kind = encode_preview(photo)
-        preview = self.folder / f"{secrets.token_hex(8)}.{kind}"
+    def store(self, photo: Photo, preview: Photo) -> Picture:
+        data, kind = encode_preview(preview)
         self.folder.mkdir(exist_ok=True)
-        preview.write_bytes(data)
-        with tempfile.TemporaryFile(dir=self.root) as file:
-            file.write(np.ascontiguousarray(photo.pixels).data)
-            file.flush()
-            pixels = np.memmap(file, photo.pixels.dtype, "r", shape=photo.pixels.shape)
-        return Picture(replace(photo, pixels=np.asarray(pixels)), preview)
+        file = self.folder / f"{secrets.token_hex(8)}.{kind}"
+        file.write_bytes(data)
+        return Picture(self._on_disk(photo), self._on_disk(preview), file)
 
     def close(self) -> None:
         self.stop.set()
         shutil.rmtree(self.folder, ignore_errors=True)
+
+    def _on_disk(self, photo: Photo) -> Photo:
+        """The photo with its pixels in a nameless file, so that old versions and idle visitors hold no memory."""
+        with tempfile.TemporaryFile(dir=self.root) as file:
+            file.write(np.ascontiguousarray(photo.pixels).data)
+            file.flush()
+            pixels = np.memmap(file, photo.pixels.dtype, "r", shape=photo.pixels.shape)
+        return replace(photo, pixels=np.asarray(pixels))
 
     def _move_to(self, versions: list[Version]) -> None:
         self.stop.set()  # a fill under way belongs to the version that is being left
@@ -129,7 +133,7 @@ class Visit:
         self._drop_unused_files()
 
     def _drop_unused_files(self) -> None:
-        used = {item.picture.preview for item in chain(self.versions, *self.fills)}
+        used = {item.picture.file for item in chain(self.versions, *self.fills)}
         for path in set(self.folder.iterdir()) - used:
             if path.is_file():  # a folder holds a download that is being written
                 path.unlink(missing_ok=True)

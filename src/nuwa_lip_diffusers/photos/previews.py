@@ -1,14 +1,15 @@
 """Small copies of a photo and its hole, for a browser to show and to paint on."""
 
+from dataclasses import replace
 from io import BytesIO
 
 import numpy as np
 from PIL import Image
 
-from .geometry import resample, scale_hole
+from .geometry import Box, bounding_box, frame_of, scale_hole
 from .masks import read_mask
 from .photo import Photo
-from .pixels import from_unit, white
+from .pixels import to_depth
 
 PREVIEW_SIDE = 1280
 PNG_COLOUR_SPACES = {"gamma", "chromaticity", "cicp"}  # ways to state one that JPEG lacks
@@ -19,12 +20,37 @@ def preview_size(size: tuple[int, int]) -> tuple[int, int]:
     return max(1, round(size[0] * scale)), max(1, round(size[1] * scale))
 
 
-def encode_preview(photo: Photo) -> tuple[bytes, str]:
-    """A file that shows the photo's colours and alpha but has none of its other metadata, and "png" or "jpeg"."""
-    pixels = from_unit(resample(photo.pixels, preview_size(photo.size)) / white(photo.pixels.dtype), np.uint8)
+def shrink(photo: Photo) -> Photo:
+    """The photo's preview: 8 bits, with its colour space and none of its other metadata."""
     colour_space = {key: photo.metadata[key] for key in photo.metadata.keys() & {"icc_profile", *PNG_COLOUR_SPACES}}
-    image, file = Photo(pixels, photo.mode, colour_space).to_pil(), BytesIO()
-    if photo.mode.endswith("A") or colour_space.keys() & PNG_COLOUR_SPACES:
+    return Photo(_shrink_part(photo, Box(0, 0, *preview_size(photo.size))), photo.mode, colour_space)
+
+
+def shrink_again(photo: Photo, preview: Photo, hole: np.ndarray) -> Photo:
+    """The same as `shrink(photo)` but quicker, given the preview of a photo that differs only in `hole`."""
+    pixels = preview.pixels.copy()
+    if changed := bounding_box(hole):
+        scale = np.tile(np.divide(preview.size, photo.size), 2)
+        part = Box(*(changed * scale).astype(int).tolist()).grown(2).within(frame_of(pixels))
+        pixels[part.slices] = _shrink_part(photo, part)
+    return replace(preview, pixels=pixels)
+
+
+def _shrink_part(photo: Photo, part: Box) -> np.ndarray:
+    """uint8 (h, w, C): the preview's pixels in `part`."""
+    source = part * np.tile(np.divide(photo.size, preview_size(photo.size)), 2)
+    reach = 1 + max(photo.size) // PREVIEW_SIDE  # of the filter
+    crop = Box(*source.astype(int).tolist()).grown(reach).within(frame_of(photo.pixels))
+    image = Photo(to_depth(photo.pixels[crop.slices], np.uint8), photo.mode).to_pil()
+    left, top, right, bottom = np.minimum(source - crop[:2] * 2, image.size * 2)
+    small = image.resize((part.width, part.height), Image.Resampling.BILINEAR, (left, top, right, bottom))
+    return np.atleast_3d(np.asarray(small))
+
+
+def encode_preview(preview: Photo) -> tuple[bytes, str]:
+    """A file for a browser, and whether it is "png" or "jpeg"."""
+    image, file = preview.to_pil(), BytesIO()
+    if preview.mode.endswith("A") or preview.metadata.keys() & PNG_COLOUR_SPACES:
         image.save(file, "PNG", compress_level=1)
         return file.getvalue(), "png"
     image.save(file, "JPEG", quality=90)
