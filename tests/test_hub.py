@@ -64,6 +64,9 @@ def test_dtypes(tiny_folder, options, expected):
 
 
 def test_bad_loading_options(tiny_folder):
+    for mistyped in ("./nope", "nope", tiny_folder / "nope"):
+        with pytest.raises(FileNotFoundError, match="nope is neither a folder"):
+            load(mistyped)
     with pytest.raises(ValueError, match="fp17"):
         load(tiny_folder, dtype="fp17")
     with pytest.raises(ValueError, match="variant=ema"):

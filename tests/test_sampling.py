@@ -65,7 +65,8 @@ def start(model, inputs, settings, samples_each=1, seed=0):
 
 def fast(model, inputs, settings, lookahead=None, **options):
     draft, _ = start(model, inputs, settings, **options)
-    looks = list(settle(model, draft, lookahead))
+    looks = []
+    settle(model, draft, lookahead, looks.append)
     assert looks == sorted(looks) and looks[-1] == 1
     return draft.tokens.clone()
 
@@ -177,11 +178,21 @@ def test_new_masks_and_settings_reuse_graphs_but_moved_weights_do_not(model, rep
     assert len(captures) > 2
 
 
+def test_weights_changed_in_place_count_in_the_next_call():
+    model, inputs, settings = small_model("aligned"), scene(1, 1, 1), Settings(20, 1.0, 1.0)
+    before = fast(model, inputs, settings)
+    model.decoder[0].feed_forward.to_out.weight.data *= -3
+    after = fast(model, inputs, settings)
+    assert torch.equal(after, fast(copy.deepcopy(model), inputs, settings)) and not torch.equal(after, before)
+
+
 def test_replays_do_not_wait_for_each_token(model, replayed_on_cpu):
     inputs = scene(9, 1, 1)
     inputs[1][:], inputs[1][0, 4:8, 2:14] = False, True
     replayed_on_cpu()
-    assert len(list(settle(model, start(model, inputs, Settings(20, 1.0, 1.0))[0], lookahead=1))) <= 2 * 4
+    looks = []
+    settle(model, start(model, inputs, Settings(20, 1.0, 1.0))[0], 1, looks.append)
+    assert len(looks) <= 2 * 4  # twice for each row of the hole
 
 
 @pytest.mark.cuda

@@ -7,6 +7,7 @@ import torch
 import transformers
 
 from . import STARTER
+from .hub.pipeline import folder_or_repo_id
 from .pipeline import NuwaLipInpaintPipeline  # noqa: F401  (the import registers it with the auto class)
 
 
@@ -15,6 +16,7 @@ def best_device() -> torch.device:
 
 
 def best_dtype(device: torch.device) -> torch.dtype:
+    """On a CPU, float16 is slow and bfloat16 moves the tokens' distribution (docs/speed.md)."""
     return torch.float32 if device.type == "cpu" else torch.float16
 
 
@@ -24,8 +26,11 @@ def load_pipeline(
     """Any inpainting pipeline that diffusers knows, from a folder or a Hub repo id; by default the starter."""
     diffusers.logging.disable_progress_bar()
     transformers.logging.disable_progress_bar()
-    device = torch.device(device or best_device())
+    try:
+        device = torch.empty(0, device=device or best_device()).device
+    except (RuntimeError, AssertionError) as error:  # the latter is how torch reports a build without CUDA
+        raise ValueError(f"cannot use the device {device}: {error}") from None
     pipeline = diffusers.AutoPipelineForInpainting.from_pretrained(
-        os.fspath(model or STARTER), dtype=best_dtype(device)
+        folder_or_repo_id(model or STARTER), dtype=best_dtype(device)
     )
     return pipeline.to(device)

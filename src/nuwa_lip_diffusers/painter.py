@@ -111,9 +111,13 @@ class Painter:
             draw_noise(cell_mask, model.config.codebook_size, generators),
             self.settings,
         )
-        for finished in settle(model, draft, self.settings.lookahead):
-            if self.watch(shares[0] + finished * (shares[1] - shares[0]), draft.tokens):
-                break
+        before, after = shares
+        settle(
+            model,
+            draft,
+            self.settings.lookahead,
+            lambda share: self.watch(before + share * (after - before), draft.tokens),
+        )
         _require_finite(draft.finite, "transformer or text_encoder", dtype)
         return draft.tokens.clone()  # the next draft may move into this one's memory
 

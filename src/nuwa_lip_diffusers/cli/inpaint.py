@@ -111,14 +111,8 @@ def _filler(arguments: argparse.Namespace, seed: int) -> Callable[[list["Job"]],
 
     @cache
     def pipeline() -> Any:
-        import torch
-
         from .. import NuwaLipInpaintPipeline, loading
 
-        try:
-            torch.empty(0, device=arguments.device)
-        except (RuntimeError, AssertionError) as error:
-            raise ValueError(f"cannot use --device {arguments.device}: {error}") from None
         pipe = loading.load_pipeline(arguments.model, arguments.device)
         if not isinstance(pipe, NuwaLipInpaintPipeline):
             raise ValueError(f"{arguments.model} is a {type(pipe).__name__}, not a NÜWA-LIP pipeline")

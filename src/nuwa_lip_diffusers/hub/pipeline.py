@@ -1,6 +1,7 @@
 """Loading, saving and sharing a pipeline whose classes live outside diffusers."""
 
 import os
+import re
 import tempfile
 from contextlib import suppress
 from pathlib import Path
@@ -35,13 +36,21 @@ def register_with_diffusers(pipeline_class: type) -> None:
     AUTO_INPAINT_PIPELINES_MAPPING["nuwa-lip"] = pipeline_class
 
 
+def folder_or_repo_id(source: str | os.PathLike[str]) -> str:
+    """diffusers would look for a mistyped path on the Hub, and then blame the connection."""
+    name = os.fspath(source)
+    if not Path(name).is_dir() and not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name):
+        raise FileNotFoundError(f"{name} is neither a folder nor a Hub repo id such as owner/name.")
+    return name
+
+
 class HubPipeline(DiffusionPipeline):
     """The part of `NuwaLipInpaintPipeline` that deals with stored pipelines."""
 
     @classmethod
     def from_pretrained(cls, pretrained_model_name_or_path: str | os.PathLike[str], **options: Any) -> Self:
         """Load as diffusers does. `dtype` may be a name, and `variant="fp16"` falls back on the plain weights."""
-        name = os.fspath(pretrained_model_name_or_path)
+        name = folder_or_repo_id(pretrained_model_name_or_path)
         _read_dtype(options, torch.float32)
         try:
             pipeline = super().from_pretrained(name, **options)

@@ -22,6 +22,11 @@ class StagedModel(ModelMixin, ConfigMixin):
         """
         return getattr(self, f"_{stage}")(*inputs, **options)
 
+    def has_hooks(self) -> bool:
+        """Whether other code runs around any layer. Offloading does, and keeps the weights away in between."""
+        marks = ("_hf_hook", "_diffusers_hook", "_forward_hooks", "_forward_pre_hooks")
+        return any(vars(module).get(mark) for module in self.modules() for mark in marks)
+
     def _run_layer(self, layer: nn.Module, *inputs: Any) -> Tensor:
         if self.gradient_checkpointing and torch.is_grad_enabled():
             return self._gradient_checkpointing_func(layer, *inputs)

@@ -76,7 +76,7 @@ class DefectFreeGroupNorm(nn.GroupNorm):
             return sums.repeat_interleave(group_size, dim=1)[..., None, None]
 
         mean = group_sum(features * weights) / count.clamp(min=1)
-        centred = (features - mean) * weights
+        centred = (features - mean).mul_(weights)
         variance = group_sum(centred * centred) / (count - 1).clamp(min=1)
         scale = self.weight[:, None, None] * torch.rsqrt(variance + self.eps)
         return torch.addcmul(self.bias[:, None, None], centred, scale).to(features.dtype)

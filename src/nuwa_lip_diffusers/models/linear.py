@@ -1,16 +1,45 @@
 """A linear layer that is quicker on x86 processors."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import torch
 from torch import Tensor, nn
 
 _HAS_BOTH_LIBRARIES = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
+_MAX_PACKED = 2**20  # larger weights are bound by memory speed, and a second copy would cost gigabytes
+_USUAL_ROWS = 16  # a hint for the packed layout; any number works
 
 
 class Linear(nn.Linear):
     """Float32 inference goes to oneDNN. PyTorch would pick MKL, which takes up to three times as long on AMD."""
 
+    packed: Tensor | None = None
+
     def forward(self, hidden: Tensor) -> Tensor:
         plain = torch.is_grad_enabled() or torch.is_autocast_enabled("cpu") or torch.compiler.is_compiling()
-        if _HAS_BOTH_LIBRARIES and hidden.is_cpu and hidden.dtype == torch.float32 and not plain:
-            return torch.ops.mkldnn._linear_pointwise.default(hidden, self.weight, self.bias, "none", [], "")
-        return super().forward(hidden)
+        if plain or not _suits_onednn(hidden):
+            return super().forward(hidden)
+        weight = self.weight if self.packed is None else self.packed
+        return torch.ops.mkldnn._linear_pointwise.default(hidden, weight, self.bias, "none", [], "")
+
+
+@contextmanager
+def packed_weights(model: nn.Module) -> Iterator[None]:
+    """Keep small weights in oneDNN's layout, which it otherwise rebuilds in each call.
+
+    Only for a block in which they cannot change: a write through `weight.data`, as in merging a LoRA, leaves no trace.
+    """
+    layers = [layer for layer in model.modules() if isinstance(layer, Linear) and _suits_onednn(layer.weight)]
+    try:
+        for layer in layers:
+            if layer.weight.numel() <= _MAX_PACKED:
+                layer.packed = torch.ops.mkldnn._reorder_linear_weight(layer.weight.detach(), _USUAL_ROWS)
+        yield
+    finally:
+        for layer in layers:
+            layer.packed = None
+
+
+def _suits_onednn(tensor: Tensor) -> bool:
+    return _HAS_BOTH_LIBRARIES and tensor.is_cpu and tensor.dtype == torch.float32

@@ -38,13 +38,7 @@ _replayers: WeakKeyDictionary[MPS2SModel, tuple[list[Any], dict[tuple[Any, ...],
 
 def can_replay(model: MPS2SModel, draft: Draft) -> bool:
     """A replay runs no Python, so it would skip the hooks that fetch offloaded weights, and any of the user's."""
-    return draft.tokens.is_cuda and not any(
-        hasattr(module, "_hf_hook")
-        or hasattr(module, "_diffusers_hook")
-        or module._forward_hooks
-        or module._forward_pre_hooks
-        for module in model.modules()
-    )
+    return draft.tokens.is_cuda and not model.has_hooks()
 
 
 def replayer_for(model: MPS2SModel, draft: Draft) -> Replayer | None:
