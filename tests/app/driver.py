@@ -79,7 +79,14 @@ class Tab:
         self.click(re.compile(title))
 
     def set(self, label, value):
-        self.page.get_by_label(label).first.fill(str(value))
+        box = self.page.get_by_label(label).first
+
+        def holds_value():  # Gradio resets a slider that is set within a moment of being unfolded.
+            box.fill(str(value))
+            self.page.wait_for_timeout(150)
+            return box.input_value() == str(value)
+
+        self.wait_until(holds_value)
 
     def upload(self, path):
         with self.page.expect_file_chooser() as chooser:

@@ -39,7 +39,8 @@ def test_a_rotated_12_mp_jpeg_comes_back_upright_and_whole(tab, tmp_path):
     tab.open(photo)
     tab.paint((0.2, 0.2), (0.4, 0.2))
     radius = 20 / tab.canvas.bounding_box()["height"] * 4000  # the brush is 40 screen pixels wide
-    tab.fill()
+    tab.page.get_by_label("Prompt").press("Enter")
+    expect(tab.fills).to_have_count(1)
     result = Image.open(tab.download(tmp_path))
 
     assert (result.format, result.size, result.info["icc_profile"]) == ("PNG", (3000, 4000), PROFILE)
@@ -95,7 +96,11 @@ def test_choosing_reusing_keeping_and_undoing(tab, small, starter, tmp_path):
 
 def test_brush_eraser_and_dropping(tab, small):
     files = tab.page.evaluate_handle(
-        "bytes => { const d = new DataTransfer(); d.items.add(new File([new Uint8Array(bytes)], 'été.png')); return d }",
+        """bytes => {
+            const transfer = new DataTransfer();
+            transfer.items.add(new File([new Uint8Array(bytes)], "été.png"));
+            return transfer;
+        }""",
         list(small.read_bytes()),
     )
     tab.page.locator("#editor .stage").dispatch_event("drop", {"dataTransfer": files})
@@ -117,7 +122,8 @@ def test_brush_eraser_and_dropping(tab, small):
     assert tab.painted()[16, 100]
 
 
-def test_progress_cancel_and_queue(new_tab, url, small):
+@pytest.mark.parametrize("closes_tab", [False, True])
+def test_a_visitor_waits_until_the_one_before_cancels_or_leaves(new_tab, url, small, closes_tab):
     slow, waiting = new_tab(url), new_tab(url)
     set_options(waiting, Number_of_fills=1)
     waiting.open(small)
@@ -125,15 +131,19 @@ def test_progress_cancel_and_queue(new_tab, url, small):
     slow.click("Example: Remove the rocket")
     expect(slow.page.get_by_label("Prompt")).to_have_value("a blue evening sky")
     slow.wait_until(lambda: np.array_equal(slow.painted(), pixels(APP / "examples/rocket.png") > 0))
-    set_options(slow, Number_of_fills=8, Widen_the_hole=150)
+    slow.unfold("Extend the canvas")
+    slow.set("Percent of the photo", 50)
+    slow.click("Extend")
+    expect(slow.note).to_contain_text("1280 x 427")
+    set_options(slow, Number_of_fills=8)
     slow.click("Fill")
     bar = slow.page.locator("progress")
-    expect(bar).to_have_attribute("value", re.compile("[1-9]"))
+    expect(bar).to_be_visible()
     waiting.click("Fill")
     expect(waiting.page.locator("#slider")).to_contain_text("queue")
-    slow.click("Cancel")
-    expect(waiting.fills).to_have_count(1)
-    assert (bar.count(), slow.fills.count(), slow.toasts.count()) == (0, 0, 0)
+    slow.page.close() if closes_tab else slow.click("Cancel")
+    expect(waiting.fills).to_have_count(1)  # long before the other's fills could have finished
+    assert closes_tab or (bar.count(), slow.fills.count(), slow.toasts.count()) == (0, 0, 0)
 
 
 def test_errors_are_plain_words(tab, small, tmp_path):

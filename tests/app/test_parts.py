@@ -14,6 +14,7 @@ from nuwa_lip_diffusers.app.options import read_options
 from nuwa_lip_diffusers.app.runs import Run
 from nuwa_lip_diffusers.app.visit import UNDO_STEPS, Visit, as_layer
 from nuwa_lip_diffusers.photos import Photo, read_photo
+from nuwa_lip_diffusers.photos.geometry import Box
 from nuwa_lip_diffusers.photos.previews import decode_strokes, encode_preview, encode_strokes, shrink, shrink_again
 
 
@@ -38,9 +39,10 @@ def test_a_partly_redone_preview_is_the_whole_one(seed):
     width, height = random.permutation([random.integers(1000, 7000), random.integers(1, 150)])
     mode, dtype = ["L", "RGB", "CMYK"][seed % 3], [np.uint8, np.uint16][seed % 2]
     before, other = noise(width, height, mode, dtype), noise(width, height, mode, dtype, seed=1)
-    hole = box(before, sorted(random.integers(0, height + 1, 2)), sorted(random.integers(0, width + 1, 2)))
+    rows, columns = (sorted(random.choice(length + 1, 2, replace=False).tolist()) for length in (height, width))
+    hole = box(before, rows, columns)
     after = Photo(np.where(hole[..., None], other.pixels, before.pixels), mode)
-    redone = shrink_again(after, shrink(before), hole)
+    redone = shrink_again(after, shrink(before), Box(columns[0], rows[0], columns[1], rows[1]))
     assert np.abs(redone.pixels.astype(int) - shrink(after).pixels).max() <= 1
 
 
@@ -114,6 +116,14 @@ def test_any_model_fills_only_the_hole_and_repeats_a_seed(model):
     assert np.abs(alone.pixels.astype(int) - second.pixels).max() <= 16 < np.ptp(first.pixels - second.pixels)
     assert (shares, shares[-1], warnings) == (sorted(shares), 1, [])
     assert model.fill(photo, hole, [1], options | {"prompt": "long " * 99}, lambda share: None)[1]
+
+
+def test_a_run_reports_its_progress_over_all_models(model, tmp_path):
+    visit, photo = Visit(tmp_path), noise(64, 64)
+    visit.open("photo.png", photo)
+    run = Run(visit, as_layer(box(photo, (5, 20), (5, 20))), 2, {"seed": "7", "num_inference_steps": "1"})
+    assert [[fill.seed for fill in fills] for fills in run.work([model, model])] == [[7, 8], [7, 8]]
+    assert run.finished == 1
 
 
 def test_leaving_a_version_stops_its_fill_at_the_next_step(model, tmp_path):

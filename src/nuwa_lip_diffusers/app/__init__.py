@@ -1,1 +1,5 @@
-"""The browser page: `server` starts it, `page` lays it out, `visit` holds a visitor's photos, `models` fills them."""
+"""The browser page.
+
+`server` starts it, `controls` lays it out and `page` makes it act. A `visit` holds one tab's photos, and `runs` fills
+them with the `models`. Image logic belongs in `photos`.
+"""

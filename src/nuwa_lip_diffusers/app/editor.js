@@ -31,7 +31,8 @@ function redraw() {
 
 function pointOf(event) {
   const box = canvas.getBoundingClientRect();
-  return [(event.clientX - box.left) * (canvas.width / box.width), (event.clientY - box.top) * (canvas.height / box.height)];
+  const scale = canvas.width / box.width;
+  return [(event.clientX - box.left) * scale, (event.clientY - box.top) * scale];
 }
 
 canvas.onpointerdown = (event) => {
@@ -90,10 +91,13 @@ async function send(file) {
 
 chooser.onchange = () => send(chooser.files[0]).then(() => (chooser.value = ""));
 document.addEventListener("dragover", (event) => event.dataTransfer.types.includes("Files") && event.preventDefault());
+// A preview that is dragged onto the page would be opened in place of the photo.
+document.addEventListener("dragstart", (event) => event.target.tagName === "IMG" && event.preventDefault());
 for (const name of ["drop", "paste"]) {
   document.addEventListener(name, (event) => {
     const [file] = (event.dataTransfer ?? event.clipboardData).files;
-    if (file) event.preventDefault();
+    if (!file || (event.clipboardData?.getData("text") && event.target.matches("input, textarea"))) return;
+    event.preventDefault();
     send(file);
   });
 }

@@ -2,9 +2,12 @@
 
 import threading
 from collections.abc import Mapping, Sequence
-from concurrent.futures import CancelledError
+from concurrent.futures import CancelledError, Future
 from functools import partial
 
+from ..photos import Photo
+from ..photos.geometry import bounding_box
+from ..photos.patches import cut_patch
 from ..photos.previews import shrink_again
 from .models import Model
 from .options import read_options
@@ -20,14 +23,16 @@ class Run:
         self.visit, self.version, self.options = visit, visit.current, read_options(typed)
         self.version.strokes = strokes
         self.hole = self.version.hole(self.options.pop("mask_grow"))
-        if not self.hole.any():
+        if (box := bounding_box(self.hole)) is None:
             raise ValueError("paint over what should be replaced first")
+        self.box = box
         if count > (most := max(1, MAX_RESULT_BYTES // self.version.picture.photo.pixels.nbytes)):
             raise ValueError(f"for a photo this large, set the number of fills to {most} or fewer")
         first = self.options.pop("seed")
         self.seeds = range(first, first + count)  # one each, so that a fill can be made again alone
         self.stop = visit.stop = threading.Event()
         self.finished = 0.0
+        self.fills: Future[list[list[Fill]]] = Future()
         self.warnings: list[tuple[str, str]] = []  # a model's name and its message
 
     def work(self, models: Sequence[Model]) -> list[list[Fill]]:
@@ -38,11 +43,14 @@ class Run:
                 raise CancelledError
             self.finished = (models_done + share) / len(models)
 
-        fills, before = [], self.version.picture
+        fills, photo = [], self.version.picture.photo
         for index, model in enumerate(models):
-            photos, warnings = model.fill(before.photo, self.hole, self.seeds, self.options, partial(report, index))
-            pictures = [self.visit.store(photo, shrink_again(photo, before.preview, self.hole)) for photo in photos]
-            fills.append(list(map(Fill, pictures, self.seeds)))
+            photos, warnings = model.fill(photo, self.hole, self.seeds, self.options, partial(report, index))
+            fills.append(list(map(self._store, photos, self.seeds)))
             self.warnings += [(model.name, warning) for warning in warnings]
             report(index, 1)
         return fills
+
+    def _store(self, result: Photo, seed: int) -> Fill:
+        preview = shrink_again(result, self.version.picture.preview, self.box)
+        return Fill(self.visit.store(cut_patch(result, self.box), preview), self.box, seed)

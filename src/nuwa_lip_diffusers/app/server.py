@@ -4,7 +4,6 @@ import os
 import re
 import signal
 import tempfile
-import time
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -17,8 +16,9 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 
 from ..loading import load_pipeline
+from .controls import UPLOAD_MEGABYTES
 from .models import Model
-from .page import UPLOAD_MEGABYTES, Page
+from .page import Page
 
 MAX_WAITING = 32
 MAX_MESSAGE_BYTES = 10_000_000  # strokes that cover a preview with noise are smaller
@@ -59,9 +59,8 @@ def serve(names: Sequence[str], device: str | None, host: str | None, port: int 
         )
         with suppress(KeyboardInterrupt):
             print(f"The page is at {url} (Ctrl+C stops it)", flush=True)
-            while True:
-                time.sleep(60)
-        page.close()
+            page.work_forever()
+        blocks.close(verbose=False)
 
 
 class Guard(BaseHTTPMiddleware):

@@ -13,6 +13,8 @@ import numpy as np
 from gradio_client.utils import strip_invalid_filename_characters
 
 from ..photos import Photo, extend_canvas
+from ..photos.geometry import Box
+from ..photos.patches import apply_patch
 from ..photos.previews import decode_strokes, encode_preview, encode_strokes, shrink
 
 UNDO_STEPS = 20
@@ -30,7 +32,10 @@ class Picture:
 
 @dataclass(frozen=True)
 class Fill:
+    """`picture` previews the whole result, but its photo is only the patch in `box`."""
+
     picture: Picture
+    box: Box
     seed: int
 
 
@@ -91,7 +96,8 @@ class Visit:
     def keep(self) -> None:
         if self.chosen is None:
             raise ValueError("there is no fill to keep yet")
-        self._move_to([*self.versions, Version(self.current.name, self.chosen.picture)])
+        picture = replace(self.chosen.picture, photo=self._on_disk(self._result()))
+        self._move_to([*self.versions, Version(self.current.name, picture)])
 
     def undo(self) -> None:
         if len(self.versions) < 2:
@@ -102,7 +108,7 @@ class Visit:
         """Write the chosen fill, or else the photo as it stands. Without a suffix, in a format that loses nothing."""
         if self.chosen is None and self.current.added is not None:
             raise ValueError("the new canvas is still blank; fill it first, or undo")
-        photo = (self.chosen or self.current).picture.photo
+        photo = self._result()
         suffix = suffix or (".tif" if photo.mode == "CMYK" else ".png")
         path = self.folder / f"{self.current.name}-filled{suffix}"
         photo.save(path)
@@ -119,6 +125,10 @@ class Visit:
         self.stop.set()
         shutil.rmtree(self.folder, ignore_errors=True)
 
+    def _result(self) -> Photo:
+        photo, fill = self.current.picture.photo, self.chosen
+        return apply_patch(photo, fill.box, fill.picture.photo) if fill else photo
+
     def _on_disk(self, photo: Photo) -> Photo:
         """The photo with its pixels in a nameless file, so that old versions and idle visitors hold no memory."""
         with tempfile.TemporaryFile(dir=self.root) as file:
@@ -133,7 +143,7 @@ class Visit:
         self._drop_unused_files()
 
     def _drop_unused_files(self) -> None:
-        used = {item.picture.file for item in chain(self.versions, *self.fills)}
+        used = {old.picture.file for old in self.versions} | {fill.picture.file for fill in chain(*self.fills)}
         for path in set(self.folder.iterdir()) - used:
             if path.is_file():  # a folder holds a download that is being written
                 path.unlink(missing_ok=True)

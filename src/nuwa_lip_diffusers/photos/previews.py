@@ -6,7 +6,7 @@ from io import BytesIO
 import numpy as np
 from PIL import Image
 
-from .geometry import Box, bounding_box, frame_of, scale_hole
+from .geometry import Box, frame_of, scale_hole
 from .masks import read_mask
 from .photo import Photo
 from .pixels import to_depth
@@ -26,25 +26,28 @@ def shrink(photo: Photo) -> Photo:
     return Photo(_shrink_part(photo, Box(0, 0, *preview_size(photo.size))), photo.mode, colour_space)
 
 
-def shrink_again(photo: Photo, preview: Photo, hole: np.ndarray) -> Photo:
-    """The same as `shrink(photo)` but quicker, given the preview of a photo that differs only in `hole`."""
+def shrink_again(photo: Photo, preview: Photo, changed: Box) -> Photo:
+    """The same as `shrink(photo)` but quicker, given the preview of a photo that differs only in `changed`."""
     pixels = preview.pixels.copy()
-    if changed := bounding_box(hole):
-        scale = np.tile(np.divide(preview.size, photo.size), 2)
-        part = Box(*(changed * scale).astype(int).tolist()).grown(2).within(frame_of(pixels))
-        pixels[part.slices] = _shrink_part(photo, part)
+    part = Box(*map(int, _scaled(changed, photo.size, preview.size))).grown(2).within(frame_of(pixels))
+    pixels[part.slices] = _shrink_part(photo, part)
     return replace(preview, pixels=pixels)
 
 
 def _shrink_part(photo: Photo, part: Box) -> np.ndarray:
     """uint8 (h, w, C): the preview's pixels in `part`."""
-    source = part * np.tile(np.divide(photo.size, preview_size(photo.size)), 2)
+    source = _scaled(part, preview_size(photo.size), photo.size)
     reach = 1 + max(photo.size) // PREVIEW_SIDE  # of the filter
-    crop = Box(*source.astype(int).tolist()).grown(reach).within(frame_of(photo.pixels))
+    crop = Box(*map(int, source)).grown(reach).within(frame_of(photo.pixels))
     image = Photo(to_depth(photo.pixels[crop.slices], np.uint8), photo.mode).to_pil()
-    left, top, right, bottom = np.minimum(source - crop[:2] * 2, image.size * 2)
+    left, top, right, bottom = source - (crop.left, crop.top, crop.left, crop.top)
     small = image.resize((part.width, part.height), Image.Resampling.BILINEAR, (left, top, right, bottom))
     return np.atleast_3d(np.asarray(small))
+
+
+def _scaled(box: Box, old: tuple[int, int], new: tuple[int, int]) -> np.ndarray:
+    """The four edges of a box in a picture of size `old`, as floats in one of size `new`."""
+    return np.multiply(box, (*new, *new)) / (*old, *old)
 
 
 def encode_preview(preview: Photo) -> tuple[bytes, str]:
