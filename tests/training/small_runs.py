@@ -24,10 +24,12 @@ SIDE = 32
 
 
 def small_lpips():
-    """Random weights."""
+    """Random weights. Smooth, because with so few channels one ReLU that rounding flips changes the whole gradient."""
     with torch.random.fork_rng():
         torch.manual_seed(0)
-        return LPIPS(((4,), (8,)))
+        lpips = LPIPS(((8,),))
+    lpips.features[1] = torch.nn.Softplus()
+    return lpips
 
 
 def write_pipeline(folder, tokenizer, dropout=0.0):

@@ -4,6 +4,7 @@ from itertools import islice
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 
 from nuwa_lip_diffusers.data import Example, PhotoDataset, open_dataset
 from nuwa_lip_diffusers.training import choose_recipe, feed
@@ -58,6 +59,14 @@ def test_the_paper_recipe_draws_large_boxes_and_drops_some_captions(small_photos
     areas = batch.mask.float().mean((1, 2))
     assert 0.48 < areas.min() < 0.52 and 0.68 < areas.max() < 0.72
     assert max(Counter(photo.numpy().tobytes() for photo in batch.photos).values()) < 3
+
+
+def test_fine_tuning_enlarges_no_crop(tmp_path):
+    Image.fromarray(np.indices((32, 50)).sum(0) % 2 > 0).save(tmp_path / "checks.png")
+    examples = list(open_dataset(tmp_path)) * 8
+    for preset, sharp in ("fine-tune", True), ("starter", False):
+        photos = sampler(preset=preset)(examples, 0)[0].photos
+        assert bool(((photos == 0) | (photos > 225)).all()) == sharp
 
 
 @pytest.mark.parametrize(

@@ -24,8 +24,8 @@ def weight_files(folder):
     return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*.safetensors")}
 
 
-def section(state, prefix, suffix=""):
-    return torch.cat([state[key].flatten() for key in sorted(state) if key.startswith(prefix) and key.endswith(suffix)])
+def section(state, prefix):
+    return torch.cat([state[key].flatten() for key in sorted(state) if key.startswith(prefix)])
 
 
 def interrupt(*arguments, **changes):
@@ -33,7 +33,7 @@ def interrupt(*arguments, **changes):
     step = Trainer.step
 
     def step_or_stop(trainer, batch):
-        if trainer.steps_done == 3:
+        if trainer.steps_done == 2:
             raise KeyboardInterrupt
         return step(trainer, batch)
 
@@ -41,32 +41,34 @@ def interrupt(*arguments, **changes):
         run(*arguments, **changes)
 
 
+def assert_same_step(before, one, two):
+    """One step only: over several, the optimizers magnify rounding differences."""
+    assert one.keys() == two.keys()
+    for key in one:
+        if key.startswith(("optimizer", "buffers")):  # the moments hold the gradients
+            torch.testing.assert_close(two[key], one[key], atol=1e-6, rtol=1e-4)
+    # Muon rounds to bfloat16, and Adam takes a full step on the rounding noise of a gradient that should be zero.
+    update = section(one, "weights") - section(before, "weights")
+    assert (section(two, "weights") - section(one, "weights")).norm() < 0.05 * update.norm()
+
+
 @pytest.mark.parametrize("sharded", [False, True], ids=["ddp", "fsdp"])
 def test_two_processes_take_the_step_of_one_with_twice_the_batch(small_model, small_photos, tmp_path, kind, sharded):
     changes = {"max_steps": 1, "critic_from": -1.0}
     run(kind, small_model, small_photos, tmp_path / "one", batch_size=4, **changes)
     assert in_two_ranks(sharded, kind, small_model, small_photos, tmp_path / "two", batch_size=2, **changes) == [0, 0]
-    one, two = checkpoint(tmp_path / "one"), checkpoint(tmp_path / "two")
-    assert one.keys() == two.keys()
-    for key in one:
-        if key.startswith(("optimizer", "buffers")):  # the first step's moments are its gradients
-            torch.testing.assert_close(two[key], one[key], atol=1e-6, rtol=1e-4)
-    start = {f"weights/{name}": w for name, w in new_task(kind, small_model, **changes).network.named_parameters()}
-    update = section(one, "weights") - section(start, "weights")
-    # Muon rounds to bfloat16, and Adam takes a full step on the rounding noise of a gradient that should be zero.
-    assert (section(two, "weights") - section(one, "weights")).norm() < 0.05 * update.norm()
+    before = {f"weights/{name}": w for name, w in new_task(kind, small_model, **changes).network.named_parameters()}
+    assert_same_step(before, checkpoint(tmp_path / "one"), checkpoint(tmp_path / "two"))
 
 
 @pytest.mark.parametrize("sharded", [False, True], ids=["ddp", "fsdp"])
 def test_two_processes_take_over_from_one(small_model, small_photos, tmp_path, kind, sharded):
-    changes = {"critic_from": 1.0, "learning_rate": 1e-4}
+    changes, arguments = {"max_steps": 3, "critic_from": 1.0}, (kind, small_model, small_photos, tmp_path / "two")
     run(kind, small_model, small_photos, tmp_path / "one", **changes)
-    interrupt(kind, small_model, small_photos, tmp_path / "two", **changes)
-    half_way = section(checkpoint(tmp_path / "two"), "weights")
-    arguments = kind, small_model, small_photos, tmp_path / "two"
+    interrupt(*arguments, **changes)
+    before = checkpoint(tmp_path / "two")
     assert in_two_ranks(sharded, *arguments, batch_size=1, accumulation=2, **changes) == [0, 0]
-    one, two = (section(checkpoint(tmp_path / name), "weights") for name in ("one", "two"))
-    assert (two - one).norm() < 0.05 * (one - half_way).norm()
+    assert_same_step(before, checkpoint(tmp_path / "one"), checkpoint(tmp_path / "two"))
 
 
 def test_a_run_killed_again_and_again_ends_with_the_same_bytes(small_photos, letter_tokenizer, tmp_path, kind):

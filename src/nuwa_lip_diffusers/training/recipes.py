@@ -26,6 +26,7 @@ class Recipe:
     weight_decay: float = 0.0
     ema_decay: float = 0.999
 
+    enlarge: bool = True  # a crop may be smaller than the model's frame, though enlarging it teaches blur
     masks: dict[str, int] = field(default_factory=MIXED_MASKS.copy)  # the share of each of `data.masks.SHAPES`
     mask_areas: tuple[float, float] = (0.1, 0.6)
 
@@ -53,14 +54,14 @@ class Recipe:
 
 
 RECIPES = {
-    ("vqgan", "fine-tune"): Recipe(200, 4, 1e-5, critic_rate_factor=20, revive_until=0.0),
+    ("vqgan", "fine-tune"): Recipe(200, 4, 1e-5, enlarge=False, critic_rate_factor=20, revive_until=0.0),
     ("vqgan", "starter"): Recipe(
         4_700, 24, 1.5e-3, muon=True, warmup_steps=150, decay_from=0.0, final_rate=0.01, weight_decay=0.05
     ),
     ("vqgan", "paper"): Recipe(
         100_000, 10, 5e-6, accumulation=20, final_rate=1.0, unconnected=0.5, judge_pasted=False, critic_weight=0.8
     ),
-    ("transformer", "fine-tune"): Recipe(200, 4, 1e-4),
+    ("transformer", "fine-tune"): Recipe(200, 4, 2e-5, enlarge=False),
     ("transformer", "starter"): Recipe(
         9_100, 96, 2.5e-3, muon=True, weight_decay=0.08, colour_words=0.38, token_noise=(0.3, 0.04), hint_weight=0.25
     ),
@@ -68,7 +69,7 @@ RECIPES = {
         100_000, 20, 5e-4, accumulation=16, warmup_steps=5_000, masks={"box": 1}, mask_areas=(0.5, 0.7)
     ),
 }
-LORA_RATE = 1e-3  # adapters start at zero and have few weights, so they need a higher rate
+LORA_RATE = 3e-4  # adapters start at zero and have few weights, so they need a higher rate
 
 
 def choose_recipe(kind: str, preset: str, on_cpu: bool = False, **changes: Any) -> Recipe:

@@ -174,9 +174,10 @@ class Run:
             "results": f"The loss on {len(self.watched.photos)} {self.watched_name} photos went from {before:.4f} "
             f"before this training to {after:.4f}.",
         }
-        state = load_file(self.checkpoint)
-        with holding(self.task, state, "averages", torch.device("cpu")), staged(self.options.output) as draft:
+        draft = self.options.folder / ".partial-model"  # here, so that the next run clears it away after a kill
+        with holding(self.task, load_file(self.checkpoint), "averages", torch.device("cpu")):
             self.task.save(draft, facts)
+        draft.replace(self.options.output.resolve())
         if progress.skipped:
             listing = self.options.folder / "skipped.txt"
             listing.write_text("".join(f"{reason}\n" for reason in progress.skipped.values()), "utf-8", "replace")

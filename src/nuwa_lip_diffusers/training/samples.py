@@ -70,7 +70,10 @@ class Sampler:
     def _crop(self, rng: np.random.Generator, photo: np.ndarray) -> np.ndarray:
         """A square of 70 to 100% of the short side, mirrored half of the time, with its brightness within 10%."""
         height, width, _ = photo.shape
-        length = max(1, round(min(height, width) * (rng.uniform(0.7, 1) if self.augment else 1)))
+        length = min(height, width)
+        if self.augment:
+            smallest = 0.7 * length if self.recipe.enlarge else np.clip(self.side, 0.7 * length, length)
+            length = round(rng.uniform(smallest, length))
         down, across = rng.random(2) if self.augment else (0.5, 0.5)
         top, left = round(down * (height - length)), round(across * (width - length))
         square = Image.fromarray(photo[top : top + length, left : left + length])

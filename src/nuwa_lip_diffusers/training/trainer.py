@@ -28,7 +28,7 @@ def new_accelerator(
     accelerator = Accelerator(
         mixed_precision=mixed_precision,
         cpu=not torch.accelerator.is_available(),
-        kwargs_handlers=[DistributedDataParallelKwargs(broadcast_buffers=False, gradient_as_bucket_view=True)],
+        kwargs_handlers=[DistributedDataParallelKwargs(gradient_as_bucket_view=True)],
         log_with=tracker,
         project_dir=logs,
     )
