@@ -70,7 +70,6 @@ def test_the_command_gives_what_python_gives(loads, tiny):
         ("photos/a.jpg masks/a.png -o broken.png/out.png", "is a file"),
         ("photos/a.jpg masks/a.png -o photos/../photos/a.jpg", "is an input"),
         ("photos/a.jpg masks/a.png -o link.png", "is an input"),
-        ("photos/a.jpg masks/a.png -o out.png --device abacus", "device abacus"),
         ("photos masks -o photos", "is an input"),
         ("photos masks -o masks", "is an input"),
         ("photos masks -o broken.png", "is a file"),

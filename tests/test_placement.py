@@ -8,6 +8,7 @@ from diffusers.hooks import apply_group_offloading
 from scenes import Case, mask, photo, seeded, tokens_of
 
 from nuwa_lip_diffusers import STARTER, NuwaLipInpaintPipeline
+from nuwa_lip_diffusers.loading import load_pipeline
 from nuwa_lip_diffusers.sampling import graphs
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
@@ -107,3 +108,8 @@ def test_compiled_models_are_used_and_give_the_same_tokens(pipeline, device):
         setattr(pipeline, name, torch.compile(getattr(pipeline, name), backend=backend, fullgraph=True))
     assert torch.equal(tokens_of(pipeline, **OPTIONS), expected)
     assert 4 <= len(graphs_seen) <= 7  # two stages each, and the decoder pass again with sizes that vary
+
+
+def test_the_commands_name_a_device_that_does_not_exist():
+    with pytest.raises(ValueError, match="device abacus"):
+        load_pipeline(device="abacus")
