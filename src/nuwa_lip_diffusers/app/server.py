@@ -38,6 +38,15 @@ def serve(names: Sequence[str], device: str | None, host: str | None, port: int 
         blocks = page.blocks.queue(max_size=MAX_WAITING, api_open=False)
         # By default Gradio polls its queue a thousand times a second, which slows a model on the CPU.
         blocks._queue.sleep_when_free, blocks._queue.progress_update_sleep_when_free = 0.02, 1.0
+        url = _launch(blocks, root, host, port)
+        with suppress(KeyboardInterrupt):
+            print(f"The page is at {url} (Ctrl+C stops it)", flush=True)
+            page.work_forever()
+        blocks.close(verbose=False)
+
+
+def _launch(blocks: gr.Blocks, root: Path, host: str | None, port: int | None) -> str:
+    try:
         _, url, _ = blocks.launch(
             server_name=host,
             server_port=port,
@@ -57,10 +66,9 @@ def serve(names: Sequence[str], device: str | None, host: str | None, port: int 
             quiet=True,
             prevent_thread_lock=True,
         )
-        with suppress(KeyboardInterrupt):
-            print(f"The page is at {url} (Ctrl+C stops it)", flush=True)
-            page.work_forever()
-        blocks.close(verbose=False)
+    except OSError as error:  # Gradio's message names its own parameters.
+        raise OSError("cannot listen on that address and port; choose another --port or --host") from error
+    return url
 
 
 class Guard(BaseHTTPMiddleware):
