@@ -20,6 +20,11 @@ def best_dtype(device: torch.device) -> torch.dtype:
     return torch.float32 if device.type == "cpu" else torch.float16
 
 
+def locate_model(model: str | os.PathLike[str] | None) -> str:
+    """The folder or Hub repo id that a `--model` option means."""
+    return STARTER if model in (None, "starter") else folder_or_repo_id(model or "")
+
+
 def load_pipeline(
     model: str | os.PathLike[str] | None = None, device: str | torch.device | None = None
 ) -> diffusers.DiffusionPipeline:
@@ -30,7 +35,5 @@ def load_pipeline(
         device = torch.empty(0, device=device or best_device()).device
     except (RuntimeError, AssertionError) as error:  # the latter is how torch reports a build without CUDA
         raise ValueError(f"cannot use the device {device}: {error}") from None
-    pipeline = diffusers.AutoPipelineForInpainting.from_pretrained(
-        folder_or_repo_id(model or STARTER), dtype=best_dtype(device)
-    )
+    pipeline = diffusers.AutoPipelineForInpainting.from_pretrained(locate_model(model), dtype=best_dtype(device))
     return pipeline.to(device)

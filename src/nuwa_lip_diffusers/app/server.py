@@ -29,7 +29,7 @@ USED_ROUTES = re.compile(
 
 def serve(names: Sequence[str], device: str | None, host: str | None, port: int | None) -> None:
     """Serve until interrupted. Every file that visitors bring or make is in one private folder, which then goes."""
-    models = [Model(name, load_pipeline(None if name == "starter" else name, device)) for name in names]
+    models = [Model(name, load_pipeline(name, device)) for name in names]
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that stopping a container cleans up too
     with tempfile.TemporaryDirectory(prefix="nuwa-lip-", ignore_cleanup_errors=True) as folder:
         root = Path(folder).resolve()

@@ -56,12 +56,10 @@ class Provenance:
 
 
 def _render(pipeline: Any, facts: Mapping[str, Any], name: str) -> str:
-    metadata = ModelCardData(
-        library_name="diffusers",
-        pipeline_tag="image-to-image",
-        tags=["inpainting", "nuwa-lip"],
-        **{"license": "unknown"} | {key: facts[key] for key in (*_LICENSE_KEYS, "base_model") if key in facts},
-    )
+    lineage = {key: facts[key] for key in (*_LICENSE_KEYS, "base_model") if key in facts}
+    lineage.setdefault("license", "unknown")
+    tags = ["inpainting", "nuwa-lip"]
+    metadata = ModelCardData(library_name="diffusers", pipeline_tag="image-to-image", tags=tags, **lineage)
     sizes = {part: getattr(pipeline, part).num_parameters() / 1e6 for part in ("vqvae", "transformer", "text_encoder")}
     card = ModelCard.from_template(
         metadata,
