@@ -46,10 +46,9 @@ class Lineage:
 
     def write_vqgan_card(self, folder: Path, codebook_id: str, facts: Mapping[str, str]) -> None:
         derived = self.derive(facts)
-        inherited: dict[str, Any] = {
-            key: value for key, value in derived.items() if key.startswith(("license", "base_model"))
-        }
-        metadata = ModelCardData(library_name="diffusers", tags=["nuwa-lip"], **{"license": "unknown"} | inherited)
+        inherited: dict[str, Any] = {"license": "unknown"}
+        inherited |= {key: value for key, value in derived.items() if key.startswith(("license", "base_model"))}
+        metadata = ModelCardData(library_name="diffusers", tags=["nuwa-lip"], **inherited)
         ModelCard(VQGAN_CARD.format(metadata=metadata.to_yaml(), codebook_id=codebook_id, **derived)).save(
             folder / CARD_FILE
         )
