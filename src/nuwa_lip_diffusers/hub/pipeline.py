@@ -47,6 +47,8 @@ def folder_or_repo_id(source: str | os.PathLike[str]) -> str:
 class HubPipeline(DiffusionPipeline):
     """The part of `NuwaLipInpaintPipeline` that deals with stored pipelines."""
 
+    provenance = Provenance()
+
     @classmethod
     def from_pretrained(cls, pretrained_model_name_or_path: str | os.PathLike[str], **options: Any) -> Self:
         """Load as diffusers does. `dtype` may be a name, and `variant="fp16"` falls back on the plain weights."""
@@ -59,7 +61,7 @@ class HubPipeline(DiffusionPipeline):
                 raise
             pipeline = super().from_pretrained(name, **options | {"variant": None})
         download = {key: options[key] for key in _DOWNLOAD_OPTIONS if key in options}
-        pipeline._provenance = Provenance(*(_read_text(name, file, **download) for file in (CARD_FILE, LICENSE_FILE)))
+        pipeline.provenance = Provenance(*(_read_text(name, file, **download) for file in (CARD_FILE, LICENSE_FILE)))
         return pipeline
 
     @classmethod
@@ -67,13 +69,13 @@ class HubPipeline(DiffusionPipeline):
         """Share `pipeline`'s components. They keep their dtype, where diffusers would turn them all to float32."""
         _read_dtype(options, pipeline.dtype)
         shared = super().from_pipe(pipeline, **options)
-        shared._provenance = getattr(pipeline, "_provenance", None)
+        shared.provenance = getattr(pipeline, "provenance", Provenance())
         return shared
 
     def save_pretrained(
         self, save_directory: str | os.PathLike[str], *args: Any, push_to_hub: bool = False, **options: Any
-    ) -> None:
-        """Save as diffusers does, with a model card. A card that someone has edited is kept."""
+    ) -> str | None:
+        """Save as diffusers does, with a model card; one that someone has edited is kept. Returns the commit's URL."""
         folder = Path(save_directory)
         if push_to_hub:
             repo_id = options.pop("repo_id", folder.name)
@@ -86,18 +88,12 @@ class HubPipeline(DiffusionPipeline):
         if push_to_hub:
             earlier_cards.append(_read_text(repo_id, CARD_FILE, token=token))
         self.provenance.write(self, folder, repo_id if push_to_hub else folder.name, earlier_cards)
-        if push_to_hub:
-            self._commit = self._upload_folder(folder, repo_id, token=token, **upload)
+        return self._upload_folder(folder, repo_id, token=token, **upload) if push_to_hub else None
 
-    def push_to_hub(self, repo_id: str, **options: Any) -> str:
+    def push_to_hub(self, repo_id: str, **options: Any) -> str | None:
         """Upload the pipeline with its model card. The options are those of `save_pretrained`."""
         with tempfile.TemporaryDirectory() as folder:
-            self.save_pretrained(folder, push_to_hub=True, repo_id=repo_id, **options)
-        return self._commit
-
-    @property
-    def provenance(self) -> Provenance:
-        return getattr(self, "_provenance", None) or Provenance()
+            return self.save_pretrained(folder, push_to_hub=True, repo_id=repo_id, **options)
 
     def mark_fine_tuned(self, base_model: str | None, **facts: str) -> None:
         """Make the card describe new weights: it inherits the licence and the training data, and no results.
@@ -105,7 +101,7 @@ class HubPipeline(DiffusionPipeline):
         `facts` are Markdown: `summary`, `training_data`, `results`, `limits`.
         """
         self.register_to_config(card=self.provenance.derive(self.config.card, base_model, facts))
-        self._provenance = Provenance(license_text=self.provenance.license_text)
+        self.provenance = Provenance(license_text=self.provenance.license_text)
 
     def enable_xformers_memory_efficient_attention(self, attention_op: Any = None) -> None:
         """Nothing to do: PyTorch's fused attention is always on."""

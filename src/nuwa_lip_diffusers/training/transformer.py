@@ -107,7 +107,7 @@ class TransformerTask(Task):
             pipeline.save_lora_weights(folder, get_peft_model_state_dict(pipeline.transformer))
             pipeline.fuse_lora()
             pipeline.unload_lora_weights()
-        pipeline._provenance = self.lineage.provenance
+        pipeline.provenance = self.lineage.provenance
         pipeline.register_to_config(card=self.lineage.facts)
         pipeline.mark_fine_tuned(self.lineage.base_model, summary=self.lineage.summary, **facts)
         for part in (pipeline, *pipeline.components.values()):
