@@ -1,6 +1,6 @@
 """The paper's autoencoder study: what is lost even when the hole's tokens are the true ones.
 
-The paper trains a model for each variant. Here one model's parts are switched off at inference.
+The variants are one model with parts switched at inference: none is retrained.
 """
 
 from collections.abc import Callable
@@ -17,7 +17,7 @@ from ..models.defect_free import shrink_mask
 from .judges import to_pixels
 from .methods import Method, describe, locate
 
-NOTE = "These variants are switched at inference in one model. The paper retrains each."
+NOTE = "These variants are one model with parts switched at inference, not retrained."
 
 Decoder = Callable[[DFVQGANModel, Tensor, Tensor], Tensor]  # intact pixels (B, 3, S, S) and holes (B, S, S) to pixels
 
