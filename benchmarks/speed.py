@@ -20,6 +20,7 @@ from PIL import Image, ImageDraw
 from nuwa_lip_diffusers import NuwaLipInpaintPipeline
 from nuwa_lip_diffusers.loading import best_device, load_pipeline
 from nuwa_lip_diffusers.models import shrink_mask
+from nuwa_lip_diffusers.models.linear import packed_weights
 from nuwa_lip_diffusers.sampling import Draft, Settings, draw_noise
 from nuwa_lip_diffusers.sampling.graphs import replayer_for
 
@@ -59,7 +60,7 @@ def call_seconds(
         pipeline(list(images), mask, prompts, generator=torch.Generator(pipeline.device).manual_seed(0), **options)
 
     batches = [[scene] for scene in photos()[:scenes]] if batch == 1 else [(photos() * batch)[:batch]]
-    repeats = 3 if ON_GPU or scenes == 4 and batch == 1 else 1  # noqa: RUF021
+    repeats = 3 if ON_GPU or len(batches) == 4 else 1
     return statistics.mean(seconds(lambda items=items: call(items), repeats, ON_GPU) for items in batches) / batch
 
 
@@ -87,7 +88,8 @@ def pass_seconds(pipeline: NuwaLipInpaintPipeline, width: int) -> float:
         draft.cursor.fill_(512)
         replayer.advance(model, draft, width, passes) if replayer else draft.advance(model, width, 512 + width)
 
-    return seconds(run, repeats=9) / passes
+    with packed_weights(model.decoder):
+        return seconds(run, repeats=9) / passes
 
 
 def report_passes(name: str, pipeline: NuwaLipInpaintPipeline, targets: dict[int, float | None]) -> None:
@@ -108,11 +110,6 @@ def report_starter(pipeline: NuwaLipInpaintPipeline) -> float:
     authors = peers.authors_seconds_a_token(pipeline) * HOLE_CELLS
     row("Starter: the authors' way", authors, "s", "scaled from 7 tokens")
     row("Starter: speed-up", authors / default, "x", least=100)
-    if pipeline.transformer.dtype != torch.float32:
-        exact = load_pipeline().to(torch.float32)
-        exact.set_progress_bar_config(disable=True)
-        time = call_seconds(exact, box_mask())
-        row("Starter: in float32", time, "s", f"{authors / time:.0f} x the authors' way")
     row("Starter: lookahead 1", call_seconds(pipeline, box_mask(), scenes=2, lookahead=1), "s")
     row("Starter: batch 8, an image", call_seconds(pipeline, box_mask(), batch=8), "s")
     for name, mask in {"a small box": box_mask(4), "strokes": strokes_mask(), "the full frame": box_mask(32)}.items():
@@ -145,7 +142,7 @@ def report_published(starter: NuwaLipInpaintPipeline) -> tuple[float, float]:
     row("Published size: speed-up at lookahead 1", authors / worst, "x", f"over {authors:.0f} s", least=on_gpu(100))
 
     # Random weights say nothing about pass counts, so the starter's count is put on this model's clock.
-    lookahead = 128 if ON_GPU else 16
+    lookahead = 128 if ON_GPU else 24
     passes = count_passes(starter, lookahead=lookahead, guidance_scale=1)
     fixed = call_seconds(pipeline, box_mask(1), scenes=1)
     projected = fixed + passes * pass_seconds(pipeline, lookahead)

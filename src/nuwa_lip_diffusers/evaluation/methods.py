@@ -16,10 +16,8 @@ from diffusers import DiffusionPipeline
 from PIL import Image
 from transformers import PreTrainedModel
 
-from .. import STARTER
-from ..loading import load_pipeline
+from ..loading import load_pipeline, locate_model
 
-STARTER_NAME = "starter"
 TELEA_RADIUS = 3
 
 
@@ -85,7 +83,7 @@ def describe(*components: Any) -> dict[str, str]:
 
 def locate(model: str) -> str:
     """A folder or repo id, checked now so that a mistyped name does not wait for the models before it."""
-    location = STARTER if model == STARTER_NAME else model
+    location = locate_model(model)
     DiffusionPipeline.load_config(location)
     return location
 

@@ -10,7 +10,7 @@ from scipy import ndimage
 
 from .geometry import Box, bounding_box, frame_of, resample_hole
 
-CONTEXT = 0.25  # the default margin on each side of a hole, as a share of its longer side
+CONTEXT = 0.5  # the default margin on each side of a hole, as a share of its longer side
 LEAST_NATIVE_MARGIN = 1 / 8  # a hole that leaves this share of the model's side free on each side is never scaled
 LONGEST_OBJECT = 6  # a hole longer than this many times its thickness is a stroke, filled piece by piece
 STROKE_WINDOW = 3  # the side of a stroke's windows, in thicknesses

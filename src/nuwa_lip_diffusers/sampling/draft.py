@@ -23,7 +23,7 @@ class Settings:
     top_k: int
     temperature: float
     guidance_scale: float
-    lookahead: int | None = None  # cells guessed in each pass; None suits the device, the model and the batch
+    lookahead: int | None = None  # cells guessed in each pass; None suits the device and the batch
 
     def __post_init__(self) -> None:
         if not isinstance(self.top_k, Integral) or self.top_k < 1:

@@ -48,7 +48,7 @@ def default_lookahead(draft: Draft) -> int:
     """As many guesses as cost little beside reading the weights, which every pass does anyway."""
     rows = len(draft.tokens) * draft.texts
     if draft.tokens.device.type == "cpu":
-        return max(3, 16 // rows)
+        return max(4, 24 // rows)
     return max(8, 128 // rows)
 
 
