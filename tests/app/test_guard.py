@@ -1,9 +1,14 @@
 """What the running server refuses. The file and the web server that these tests ask it for are their own."""
 
+import asyncio
 import socket
 
+import gradio as gr
 import httpx
 import pytest
+from starlette.middleware import Middleware
+
+from nuwa_lip_diffusers.app.server import Guard
 
 REFUSAL = (403, "This page does not offer that.")
 
@@ -47,3 +52,20 @@ def test_sizes_are_limited(url, tmp_path):
 def test_it_is_on_loopback_with_analytics_off(url):
     assert url.startswith("http://127.0.0.1:")
     assert httpx.get(f"{url}config").json()["analytics_enabled"] is False
+
+
+def test_a_tab_that_closes_in_the_middle_of_a_heartbeat_counts_as_closed(tmp_path):
+    with gr.Blocks(analytics_enabled=False) as blocks:
+        gr.State()
+    app = gr.routes.App.create_app(blocks, app_kwargs={"middleware": [Middleware(Guard, root=tmp_path)]})
+    closing, staying = app.state_holder["closing"], app.state_holder["staying"]
+
+    async def receive():
+        return {"type": "http.disconnect"}
+
+    async def send(message):
+        await asyncio.sleep(0)
+
+    address = {"path": "/gradio_api/heartbeat/closing", "query_string": b"", "server": ("127.0.0.1", 80)}
+    asyncio.run(app({"type": "http", "method": "GET", "headers": [], **address}, receive, send))
+    assert closing.is_closed and not staying.is_closed

@@ -14,6 +14,7 @@ from starlette.middleware import Middleware
 from starlette.middleware.base import BaseHTTPMiddleware, RequestResponseEndpoint
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
+from starlette.types import Receive, Scope, Send
 
 from ..loading import load_pipeline
 from .controls import UPLOAD_MEGABYTES
@@ -77,6 +78,15 @@ class Guard(BaseHTTPMiddleware):
     def __init__(self, app: Any, root: Path) -> None:
         super().__init__(app)
         self.root = root
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            await super().__call__(scope, receive, send)
+        finally:
+            # Gradio misses a tab that closes in the middle of a heartbeat, and would keep its files for a day.
+            tab = scope.get("path", "").partition("/gradio_api/heartbeat/")[2]
+            if tab and (session := scope["app"].state_holder.session_data.get(tab)) is not None:
+                session.is_closed = True
 
     async def dispatch(self, request: Request, call_next: RequestResponseEndpoint) -> Response:
         if await self._allows(request):
