@@ -17,6 +17,7 @@ from transformers import CLIPConfig, CLIPImageProcessorPil
 
 from nuwa_lip_diffusers import STARTER, NuwaLipInpaintPipeline, stable_diffusion
 from nuwa_lip_diffusers.hub.open_clip import load_open_clip
+from nuwa_lip_diffusers.loading import load_pipeline, prepare_ranking
 from nuwa_lip_diffusers.prompts import tokenize
 from nuwa_lip_diffusers.ranking import clip_similarity
 
@@ -259,5 +260,8 @@ def test_real_clip_prefers_the_matching_caption(starter):
     with pytest.raises(ValueError, match="clip="):
         tokens_of(starter, num_candidates=2)
     ranked = NuwaLipInpaintPipeline.from_pretrained(STARTER, clip=clip, clip_tokenizer=tokenizer)
+    for_a_command = load_pipeline(device="cpu")
+    prepare_ranking(for_a_command, 2)
+    assert torch.equal(tokens_of(for_a_command, num_candidates=2), tokens_of(ranked, num_candidates=2))
     candidates = tokens_of(starter, num_images_per_prompt=2)
     assert any(torch.equal(tokens_of(ranked, num_candidates=2)[0], tokens) for tokens in candidates)

@@ -7,8 +7,9 @@ import torch
 import transformers
 
 from . import STARTER
+from .hub.open_clip import load_open_clip
 from .hub.pipeline import folder_or_repo_id
-from .pipeline import NuwaLipInpaintPipeline  # noqa: F401  (the import registers it with the auto class)
+from .pipeline import NuwaLipInpaintPipeline
 
 
 def best_device() -> torch.device:
@@ -37,3 +38,10 @@ def load_pipeline(
         raise ValueError(f"cannot use the device {device}: {error}") from None
     pipeline = diffusers.AutoPipelineForInpainting.from_pretrained(locate_model(model), dtype=best_dtype(device))
     return pipeline.to(device)
+
+
+def prepare_ranking(pipeline: diffusers.DiffusionPipeline, num_candidates: int | None) -> None:
+    """A command has no option for a CLIP, so a pipeline that needs one and has none gets the paper's."""
+    if isinstance(pipeline, NuwaLipInpaintPipeline) and (num_candidates or 1) > 1 and pipeline.clip is None:
+        clip, tokenizer = load_open_clip(dtype=pipeline.dtype)
+        pipeline.register_modules(clip=clip.to(pipeline.device), clip_tokenizer=tokenizer)

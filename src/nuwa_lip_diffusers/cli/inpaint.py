@@ -116,6 +116,7 @@ def _filler(arguments: argparse.Namespace, seed: int) -> Callable[[list["Job"]],
         pipe = loading.load_pipeline(arguments.model, arguments.device)
         if not isinstance(pipe, NuwaLipInpaintPipeline):
             raise ValueError(f"{arguments.model} is a {type(pipe).__name__}, not a NÜWA-LIP pipeline")
+        loading.prepare_ranking(pipe, arguments.num_candidates)
         pipe.set_progress_bar_config(disable=arguments.image.is_dir() or None)  # None: only on a terminal
         return pipe
 

@@ -16,7 +16,7 @@ from diffusers import DiffusionPipeline
 from PIL import Image
 from transformers import PreTrainedModel
 
-from ..loading import load_pipeline, locate_model
+from ..loading import load_pipeline, locate_model, prepare_ranking
 
 TELEA_RADIUS = 3
 
@@ -61,6 +61,7 @@ def pipeline_method(name: str, pipeline: Any, **options: Any) -> Method:
         raise ValueError(f"{name} is a {type(pipeline).__name__}, which takes no {', '.join(unknown)}")
     if "strength" in parameters:  # Some default to less, which would keep part of the grey.
         options = {"strength": 1.0} | options
+    prepare_ranking(pipeline, options.get("num_candidates"))
     pipeline.set_progress_bar_config(disable=True)
     defaults = {key: value for key, value in pipeline.config.items() if key in parameters}
     settings = {"pipeline": type(pipeline).__name__, **describe(*pipeline.components.values()), **defaults, **options}
