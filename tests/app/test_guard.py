@@ -2,6 +2,7 @@
 
 import asyncio
 import socket
+from concurrent.futures import ThreadPoolExecutor
 
 import gradio as gr
 import httpx
@@ -67,5 +68,7 @@ def test_a_tab_that_closes_in_the_middle_of_a_heartbeat_counts_as_closed(tmp_pat
         await asyncio.sleep(0)
 
     address = {"path": "/gradio_api/heartbeat/closing", "query_string": b"", "server": ("127.0.0.1", 80)}
-    asyncio.run(app({"type": "http", "method": "GET", "headers": [], **address}, receive, send))
+    request = app({"type": "http", "method": "GET", "headers": [], **address}, receive, send)
+    with ThreadPoolExecutor() as pool:  # Playwright's event loop occupies this thread
+        pool.submit(asyncio.run, request).result()
     assert closing.is_closed and not staying.is_closed
