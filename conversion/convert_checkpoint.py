@@ -17,7 +17,7 @@ from safetensors.torch import load_file
 from transformers import CLIPTokenizer
 
 from nuwa_lip_diffusers import DFVQGANModel, NuwaLipInpaintPipeline
-from nuwa_lip_diffusers.files import staged
+from nuwa_lip_diffusers.files import is_occupied, staged
 from nuwa_lip_diffusers.hub.foreign import ForeignWeights
 from nuwa_lip_diffusers.hub.open_clip import DEFAULT_CLIP, build_clip, build_text_tower
 
@@ -94,7 +94,7 @@ def convert_pipeline(weights: ForeignWeights, config: dict[str, Any], tokenizer:
 def convert(
     checkpoint: Path, out_dir: Path, tokenizer: str | None = None, config: Path | None = None, fp16: bool = False
 ) -> None:
-    if out_dir.exists() and (out_dir.is_file() or any(out_dir.iterdir())):
+    if is_occupied(out_dir):
         raise FileExistsError(f"{out_dir} exists and is not an empty folder.")
     weights = read_weights(checkpoint, torch.float16 if fp16 else torch.float32)
     if checkpoint.suffix == ".safetensors":  # The authors' files come alone; these keep their settings beside them.

@@ -19,3 +19,8 @@ def staged(destination: str | os.PathLike[str]) -> Iterator[Path]:
         draft = Path(scratch, destination.name)
         yield draft
         draft.replace(destination)
+
+
+def is_occupied(path: Path) -> bool:
+    """Whether anything but an empty folder is there, so that a new folder cannot take its place."""
+    return path.exists() and (path.is_file() or any(path.iterdir()))

@@ -32,8 +32,12 @@ def open_dataset(data: str | os.PathLike[str]) -> PhotoDataset:
     raise FileNotFoundError(f"{data} is not a folder, a file, a pattern of shards or a Hub id such as owner/name")
 
 
+def has_splits(folder: Path) -> bool:
+    return (folder / "train").is_dir() and not any((folder / name).is_file() for name in TABLE_NAMES)
+
+
 def _open_folder(folder: Path) -> PhotoDataset:
-    if (folder / "train").is_dir() and not any((folder / name).is_file() for name in TABLE_NAMES):
+    if has_splits(folder):
         folder /= "train"  # its siblings are the splits to test on
     files = _visible_files(folder)
     if tables := [file for file in files if file.name.lower() in TABLE_NAMES]:

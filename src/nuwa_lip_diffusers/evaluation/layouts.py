@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ..data import Example, PhotoDataset, open_dataset
 from ..data.examples import decode_caption
-from ..data.sources import TABLE_NAMES
+from ..data.sources import has_splits
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,7 +23,7 @@ def open_evaluation_data(data: str, images: Path | None = None) -> PhotoDataset:
         raise ValueError(f"--images names the photos of a COCO caption file, and {data} is not one")
     if (path / "gt").is_dir():
         return _authors_dataset(path)
-    if (path / "train").is_dir() and not any((path / name).is_file() for name in TABLE_NAMES):
+    if has_splits(path):
         raise ValueError(f"{data} is divided into splits: name the folder of the one to evaluate on")
     return open_dataset(data)
 

@@ -7,11 +7,13 @@ has edited it since.
 
 import hashlib
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import ModelCard, ModelCardData
+from huggingface_hub import ModelCard, ModelCardData, hf_hub_download
+from huggingface_hub.errors import EntryNotFoundError
 
 from ..files import staged
 
@@ -27,6 +29,11 @@ class Provenance:
 
     card_text: str | None = None
     license_text: str | None = None
+
+    @classmethod
+    def read(cls, source: str, **download: Any) -> "Provenance":
+        """From a folder or a Hub repo."""
+        return cls(*(read_text(source, file, **download) for file in (CARD_FILE, LICENSE_FILE)))
 
     def derive(self, facts: Mapping[str, str] | None, base_model: str | None, new: Mapping[str, str]) -> dict[str, str]:
         """The facts of a model fine-tuned from one with `facts`."""
@@ -53,6 +60,14 @@ class Provenance:
             return dict(facts)
         rest = {key: value for key, value in facts.items() if key not in _LICENSE_KEYS}
         return rest | {key: metadata[key] for key in _LICENSE_KEYS if key in metadata}
+
+
+def read_text(source: str, file: str, **download: Any) -> str | None:
+    """A file of a pipeline folder or Hub repo, if it has one."""
+    with suppress(FileNotFoundError, EntryNotFoundError):
+        path = Path(source, file) if Path(source).is_dir() else Path(hf_hub_download(source, file, **download))
+        return path.read_text(encoding="utf-8-sig")
+    return None
 
 
 def _render(pipeline: Any, facts: Mapping[str, Any], name: str) -> str:

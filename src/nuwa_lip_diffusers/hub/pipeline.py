@@ -3,7 +3,6 @@
 import os
 import re
 import tempfile
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,12 +11,11 @@ import torch
 import transformers
 from diffusers import DiffusionPipeline
 from diffusers.pipelines.pipeline_loading_utils import LOADABLE_CLASSES
-from huggingface_hub import create_repo, hf_hub_download
-from huggingface_hub.errors import EntryNotFoundError
+from huggingface_hub import create_repo
 from safetensors import safe_open
 
 from ..models.base import require_same_weights
-from .cards import CARD_FILE, LICENSE_FILE, Provenance
+from .cards import CARD_FILE, Provenance, read_text
 
 _DOWNLOAD_OPTIONS = ("revision", "cache_dir", "token", "local_files_only")
 
@@ -61,7 +59,7 @@ class HubPipeline(DiffusionPipeline):
                 raise
             pipeline = super().from_pretrained(name, **options | {"variant": None})
         download = {key: options[key] for key in _DOWNLOAD_OPTIONS if key in options}
-        pipeline.provenance = Provenance(*(_read_text(name, file, **download) for file in (CARD_FILE, LICENSE_FILE)))
+        pipeline.provenance = Provenance.read(name, **download)
         return pipeline
 
     @classmethod
@@ -84,9 +82,9 @@ class HubPipeline(DiffusionPipeline):
             repo_id = create_repo(repo_id, private=options.pop("private", None), token=token, exist_ok=True).repo_id
         super().save_pretrained(str(folder), *args, **options)
 
-        earlier_cards = [_read_text(str(folder), CARD_FILE)]
+        earlier_cards = [read_text(str(folder), CARD_FILE)]
         if push_to_hub:
-            earlier_cards.append(_read_text(repo_id, CARD_FILE, token=token))
+            earlier_cards.append(read_text(repo_id, CARD_FILE, token=token))
         self.provenance.write(self, folder, repo_id if push_to_hub else folder.name, earlier_cards)
         return self._upload_folder(folder, repo_id, token=token, **upload) if push_to_hub else None
 
@@ -142,11 +140,3 @@ def _read_dtype(options: dict[str, Any], default: torch.dtype) -> None:
     if not all(isinstance(dtype, torch.dtype | dict) and dtype == dtypes[0] for dtype in dtypes):
         raise ValueError(f"Give one dtype, such as torch.float16 or 'float16', not {' and '.join(map(repr, given))}.")
     options["dtype"] = dtypes[0] if dtypes else default
-
-
-def _read_text(source: str, file: str, **download: Any) -> str | None:
-    """A file of a pipeline folder or Hub repo, if it has one."""
-    with suppress(FileNotFoundError, EntryNotFoundError):
-        path = Path(source, file) if Path(source).is_dir() else Path(hf_hub_download(source, file, **download))
-        return path.read_text(encoding="utf-8-sig")
-    return None

@@ -22,7 +22,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from ..data import Example, PhotoDataset
-from ..files import staged
+from ..files import is_occupied, staged
 from .checkpoints import read_progress, save_checkpoint
 from .feed import Feed, Step, choose_held_out, head
 from .review import draw_sheet, holding, measure
@@ -50,7 +50,7 @@ class RunOptions:
         return output.with_name(f"{output.name}.run")
 
     def check_output(self) -> None:
-        if self.output.exists() and (self.output.is_file() or any(self.output.iterdir())):
+        if is_occupied(self.output):
             raise FileExistsError(f"{self.output} exists already; training never overwrites it. Choose another output.")
 
 

@@ -11,7 +11,7 @@ from torch import nn
 from transformers import CLIPTextConfig, CLIPTextModel, CLIPTokenizer
 
 from .. import STARTER
-from ..hub.cards import CARD_FILE, LICENSE_FILE, Provenance
+from ..hub.cards import Provenance
 from ..hub.open_clip import load_open_clip
 from ..lpips import load_lpips
 from ..models import DFVQGANModel, MPS2SModel
@@ -55,8 +55,7 @@ class Stored:
         return vqvae
 
     def lineage(self, summary: str, *weights: nn.Module) -> Lineage:
-        files = (self.folder / name for name in (CARD_FILE, LICENSE_FILE))
-        provenance = Provenance(*(file.read_text(encoding="utf-8-sig") if file.is_file() else None for file in files))
+        provenance = Provenance.read(str(self.folder))
         facts = NuwaLipInpaintPipeline.load_config(self.folder).get("card") if self.is_pipeline else None
         return Lineage(summary, _identify(*weights), provenance, facts, self.hub_id)
 
