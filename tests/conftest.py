@@ -9,6 +9,7 @@ from stand_in_hub import stand_in_hub
 from transformers import CLIPTokenizer
 
 from nuwa_lip_diffusers import STARTER, NuwaLipInpaintPipeline
+from nuwa_lip_diffusers.sampling import graphs
 
 
 def pytest_runtest_setup(item):
@@ -62,3 +63,23 @@ def starter():
 def hub(monkeypatch, tmp_path_factory):
     with stand_in_hub(monkeypatch, tmp_path_factory.mktemp("hub")) as server:
         yield server
+
+
+@pytest.fixture
+def replayed_on_cpu(monkeypatch):
+    """The graph path's bookkeeping, with a recorded closure in place of the CUDA graph. Lists the captures."""
+    captures = []
+
+    def capture(step, device, pool=None):
+        captures.append(step)
+        return step
+
+    def switch_on(kernels=False):
+        monkeypatch.setattr(graphs, "can_replay", lambda device: True)
+        monkeypatch.setattr(graphs, "kernels_run_on", lambda device: kernels)
+        monkeypatch.setattr(graphs, "capture", capture)
+        monkeypatch.setattr(graphs, "_graphs", {})
+        monkeypatch.setattr(torch.cuda, "graph_pool_handle", object)
+        return captures
+
+    return switch_on

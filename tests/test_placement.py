@@ -45,7 +45,7 @@ def test_offloading_changes_nothing(pipeline, tmp_path, mode, device):
     offload(pipeline.to("cpu"), mode, device, tmp_path)
     for _ in range(2):
         torch.testing.assert_close(results(), expected, atol=1.5 / 255, rtol=0)
-    assert pipeline.transformer not in graphs._replayers
+    assert pipeline.transformer not in graphs._graphs
 
 
 def test_every_use_of_a_model_passes_its_hook(pipeline):

@@ -5,13 +5,12 @@ import copy
 import numpy as np
 import pytest
 import torch
-from scenes import mask, photo, seeded, tokens_of
+from drafts import CODES, GRID, fast, plain_loop, scene, small_model, start
+from scenes import photo, seeded, tokens_of
 from scipy.stats import chisquare
 
-from nuwa_lip_diffusers import MPS2SModel, NuwaLipInpaintPipeline
-from nuwa_lip_diffusers.sampling import Draft, Settings, draw_noise, graphs, settle
-
-GRID, CODES = 16, 48  # 256 slots: more than a nearby layer's ring holds when passes are narrow
+from nuwa_lip_diffusers import NuwaLipInpaintPipeline
+from nuwa_lip_diffusers.sampling import Draft, Settings, graphs, graphs_for, settle
 
 
 @pytest.fixture(autouse=True)
@@ -20,74 +19,9 @@ def no_grad():
         yield
 
 
-def small_model(layout, grid=GRID):
-    torch.manual_seed(0)
-    model = MPS2SModel(grid * 2, grid, 4, CODES, 8, 8, 64, 64, 1, 1, 3, nearby_radius=2, slot_layout=layout).eval()
-    for name, weight in model.named_parameters():  # Strong branches, so that a wrong key changes a token.
-        if name.endswith(("scale", "to_qkv.weight", "to_logits.weight")):
-            weight.data *= 8 if name.endswith("scale") else 3
-    return model
-
-
 @pytest.fixture(scope="module", params=["published", "aligned"])
 def model(request):
     return small_model(request.param)
-
-
-def scene(seed, images, texts, grid=GRID):
-    """Tokens, cell masks, pixels and text states."""
-    generator = seeded(seed)
-    return (
-        torch.randint(CODES, (images, grid, grid), generator=generator),
-        torch.from_numpy(np.stack([mask(seed * 10 + image, grid) for image in range(images)])),
-        torch.randn(images, 3, grid * 2, grid * 2, generator=generator),
-        torch.randn(images, texts, 5, 8, generator=generator),
-    )
-
-
-def plain_loop(model, tokens, hole, pixels, texts, noise, settings):
-    """One sample of one image."""
-    tokens = tokens.clone()
-    for cell in hole.flatten().nonzero()[:, 0]:
-        logits, *negative = (model(tokens[None], hole[None], pixels[None], text[None])[0, cell] for text in texts)
-        if negative:
-            logits = negative[0] + settings.guidance_scale * (logits - negative[0])
-        logits[logits < logits.topk(settings.top_k).values[-1]] = -torch.inf
-        tokens.view(-1)[cell] = (logits / settings.temperature + noise[cell]).argmax()
-    return tokens
-
-
-def start(model, inputs, settings, samples_each=1, seed=0):
-    tokens, hole = (part.repeat_interleave(samples_each, 0) for part in inputs[:2])
-    noise = draw_noise(hole, CODES, [seeded(seed)] * len(hole))
-    return Draft.start(model, model.encode(*inputs), tokens, hole, noise, settings), noise
-
-
-def fast(model, inputs, settings, lookahead=None, **options):
-    draft, _ = start(model, inputs, settings, **options)
-    looks = []
-    settle(model, draft, lookahead, looks.append)
-    assert looks == sorted(looks) and looks[-1] == 1
-    return draft.tokens.clone()
-
-
-@pytest.fixture
-def replayed_on_cpu(monkeypatch):
-    """The graph path's bookkeeping, with a recorded closure in place of the CUDA graph. Lists the captures."""
-    captures = []
-
-    def run_and_capture(step, device):
-        captures.append(step)
-        step()
-        return step
-
-    def switch_on():
-        monkeypatch.setattr(graphs, "can_replay", lambda model, draft: True)
-        monkeypatch.setattr(graphs, "run_and_capture", run_and_capture)
-        monkeypatch.setattr(graphs, "_replayers", {})
-        return captures
-
-    return switch_on
 
 
 @pytest.mark.parametrize(("seed", "images", "texts", "samples_each"), [(1, 1, 1, 1), (2, 2, 2, 1), (3, 2, 2, 2)])
@@ -191,7 +125,7 @@ def test_replays_do_not_wait_for_each_token(model, replayed_on_cpu):
     inputs[1][:], inputs[1][0, 4:8, 2:14] = False, True
     replayed_on_cpu()
     looks = []
-    settle(model, start(model, inputs, Settings(20, 1.0, 1.0))[0], 1, looks.append)
+    settle(model, start(model, inputs, Settings(20, 1.0, 1.0))[0], 1, looks.append, graphs_for(model, model, False))
     assert len(looks) <= 2 * 4  # twice for each row of the hole
 
 
@@ -203,4 +137,4 @@ def test_cuda_graphs_give_the_cpu_tokens(tiny, tiny_folder, lookahead):
         for seed in range(4):
             options = {"guidance_scale": 3.0, "lookahead": lookahead}
             assert torch.equal(tokens_of(pipeline, seed, **options), tokens_of(tiny, seed, **options))
-    assert pipeline.transformer in graphs._replayers
+    assert pipeline.transformer in graphs._graphs

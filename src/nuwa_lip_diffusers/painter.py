@@ -3,16 +3,17 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count
+from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from transformers import CLIPModel
 
 from .models import DFVQGANModel, Encoding, MPS2SModel, blank
 from .photos import Canvas, Window
 from .ranking import clip_similarity
-from .sampling import Draft, Settings, draw_noise, settle
+from .sampling import Draft, Graphs, Settings, draw_noise, settle
 
 SAMPLES_PER_BATCH = 8  # bounds device memory, however many windows a photo needs
 
@@ -38,6 +39,7 @@ class Painter:
     settings: Settings
     num_candidates: int
     watch: Callable[[float, Tensor], bool]
+    graphs: Graphs | None
 
     def paint(self, jobs: Sequence[Job], tokens_only: bool) -> list[Tensor]:
         """Fill the canvases, unless `tokens_only`. Returns the tokens (canvases, G, G) of each window."""
@@ -79,14 +81,15 @@ class Painter:
         mask = torch.from_numpy(np.stack(holes)).to(self.device)
         pixels = blank(torch.from_numpy(np.stack(crops)).to(self.device).permute(0, 3, 1, 2), mask)
 
-        encoding: Encoding = self.vqvae(pixels.to(self.vqvae.dtype), mask, known_only=True, stage="encode")
+        encoding: Encoding = self._run(self.vqvae, pixels.to(self.vqvae.dtype), mask, known_only=True, stage="encode")
         _require_finite(encoding.latents.isfinite().all(), "vqvae", self.vqvae.dtype)
         tokens = self._sample(jobs, encoding, pixels, shares).unflatten(0, (len(jobs), -1))
         if tokens_only and self.num_candidates == 1:
             return tokens, None
 
         # One sample of every window at a time, so that all of them share the encoder's features.
-        pictures = torch.stack([self.vqvae(codes, encoding, stage="decode") for codes in tokens.unbind(1)], dim=1)
+        decoded = [self._run(self.vqvae, codes, encoding, stage="decode") for codes in tokens.unbind(1)]
+        pictures = torch.stack(decoded, dim=1)
         _require_finite(pictures.isfinite().all(), "vqvae", self.vqvae.dtype)
         pictures = pictures.float().clamp(-1, 1)
         if self.num_candidates == 1:
@@ -105,7 +108,7 @@ class Painter:
         )
         draft = Draft.start(
             model,
-            model(encoding.tokens, encoding.cell_mask, pixels.to(dtype), texts, stage="encode"),
+            self._run(model, encoding.tokens, encoding.cell_mask, pixels.to(dtype), texts, stage="encode"),
             tokens,
             cell_mask,
             draw_noise(cell_mask, model.config.codebook_size, generators),
@@ -117,9 +120,13 @@ class Painter:
             draft,
             self.settings.lookahead,
             lambda share: self.watch(before + share * (after - before), draft.tokens),
+            self.graphs,
         )
         _require_finite(draft.finite, "transformer or text_encoder", dtype)
         return draft.tokens.clone()  # the next draft may move into this one's memory
+
+    def _run(self, model: nn.Module, *inputs: Any, **options: Any) -> Any:
+        return self.graphs.run(model, *inputs, **options) if self.graphs else model(*inputs, **options)
 
     def _rank(self, jobs: list[Job], pictures: Tensor) -> Tensor:
         """For each window and canvas, the index of its best candidate among the window's samples."""

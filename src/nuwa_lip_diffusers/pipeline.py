@@ -21,7 +21,7 @@ from .outputs import OUTPUT_TYPES, black_out_unsafe, convert, resize
 from .painter import Painter
 from .photos import Canvas, read_masks, read_photos
 from .prompts import tokenize
-from .sampling import Settings, release_graphs
+from .sampling import Settings, graphs_for, release_graphs
 from .stable_diffusion import accept_stable_diffusion_calls
 from .watcher import Callback, Watcher
 
@@ -50,6 +50,7 @@ class NuwaLipInpaintPipeline(HubPipeline, NuwaLipLoraMixin):
     _exclude_from_cpu_offload = ["safety_checker"]
     _callback_tensor_inputs = ["latents", "prompt_embeds", "negative_prompt_embeds"]
     _interrupt = False
+    _fused_kernels = True
     num_timesteps = 1000  # a callback's `timestep` falls from here to 0
 
     def __init__(
@@ -96,6 +97,14 @@ class NuwaLipInpaintPipeline(HubPipeline, NuwaLipLoraMixin):
     def to(self, *args: Any, **options: Any) -> Self:
         release_graphs(self.transformer)  # or `to("cpu")` would leave their memory on the GPU
         return super().to(*args, **options)
+
+    def enable_fused_kernels(self) -> None:
+        """Sample with our Triton kernels where they apply, which is the default. See docs/speed.md."""
+        self._fused_kernels = True
+
+    def disable_fused_kernels(self) -> None:
+        """Sample with PyTorch's own operations: slower, but with nothing to compile first."""
+        self._fused_kernels = False
 
     @torch.no_grad()
     def encode_prompt(self, prompt: str | Sequence[str]) -> Tensor:
@@ -172,9 +181,9 @@ class NuwaLipInpaintPipeline(HubPipeline, NuwaLipLoraMixin):
             with self.progress_bar(total=self.num_timesteps) as bar:
                 watcher = Watcher(self, bar, callback_on_step_end, watched, texts)
                 models = self.vqvae, self.transformer, self.clip
-                tokens = Painter(*models, self._execution_device, settings, num_candidates, watcher).paint(
-                    jobs, tokens_only
-                )
+                graphs = graphs_for(self.transformer, self.vqvae, self._fused_kernels)
+                painter = Painter(*models, self._execution_device, settings, num_candidates, watcher, graphs)
+                tokens = painter.paint(jobs, tokens_only)
 
             if tokens_only:
                 images, unsafe = torch.cat(tokens), None

@@ -6,7 +6,17 @@ Pixels are RGB in [-1, 1]. In every mask, True is the hole.
 
 from .cache import KeyValueCache
 from .defect_free import blank, shrink_mask
-from .mps2s import Context, MPS2SModel, hole_loss
+from .mps2s import Context, MPS2SModel, SlotInputs, hole_loss
 from .vqgan import DFVQGANModel, Encoding
 
-__all__ = ["Context", "DFVQGANModel", "Encoding", "KeyValueCache", "MPS2SModel", "blank", "hole_loss", "shrink_mask"]
+__all__ = [
+    "Context",
+    "DFVQGANModel",
+    "Encoding",
+    "KeyValueCache",
+    "MPS2SModel",
+    "SlotInputs",
+    "blank",
+    "hole_loss",
+    "shrink_mask",
+]

@@ -24,8 +24,7 @@ class StagedModel(ModelMixin, ConfigMixin):
 
     def has_hooks(self) -> bool:
         """Whether other code runs around any layer. Offloading does, and keeps the weights away in between."""
-        marks = ("_hf_hook", "_diffusers_hook", "_forward_hooks", "_forward_pre_hooks")
-        return any(vars(module).get(mark) for module in self.modules() for mark in marks)
+        return any(map(is_hooked, self.modules()))
 
     def _run_layer(self, layer: nn.Module, *inputs: Any) -> Tensor:
         if self.gradient_checkpointing and torch.is_grad_enabled():
@@ -39,6 +38,10 @@ class StagedModel(ModelMixin, ConfigMixin):
         model, report = super().from_pretrained(pretrained_model_name_or_path, output_loading_info=True, **options)
         require_same_weights(str(pretrained_model_name_or_path), report["missing_keys"], report["unexpected_keys"])
         return (model, report) if wants_report else model  # type: ignore[return-value]
+
+
+def is_hooked(layer: nn.Module) -> bool:
+    return any(map(vars(layer).get, ("_hf_hook", "_diffusers_hook", "_forward_hooks", "_forward_pre_hooks")))
 
 
 def require_same_weights(source: str, missing: Collection[str], unknown: Collection[str]) -> None:

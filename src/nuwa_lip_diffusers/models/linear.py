@@ -6,6 +6,8 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor, nn
 
+from .base import StagedModel
+
 _HAS_BOTH_LIBRARIES = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
 _MAX_PACKED = 2**20  # larger weights are bound by memory speed, and a second copy would cost gigabytes
 _USUAL_ROWS = 16  # a hint for the packed layout; any number works
@@ -25,12 +27,13 @@ class Linear(nn.Linear):
 
 
 @contextmanager
-def packed_weights(model: nn.Module) -> Iterator[None]:
+def packed_weights(model: StagedModel) -> Iterator[None]:
     """Keep small weights in oneDNN's layout, which it otherwise rebuilds in each call.
 
     Only for a block in which they cannot change: a write through `weight.data`, as in merging a LoRA, leaves no trace.
     """
-    layers = [layer for layer in model.modules() if isinstance(layer, Linear) and _suits_onednn(layer.weight)]
+    candidates = () if model.has_hooks() else model.decoder.modules()
+    layers = [layer for layer in candidates if isinstance(layer, Linear) and _suits_onednn(layer.weight)]
     try:
         for layer in layers:
             if layer.weight.numel() <= _MAX_PACKED:

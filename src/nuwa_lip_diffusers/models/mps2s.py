@@ -27,6 +27,15 @@ class Context:
     slot_hints: Tensor | None  # (B, K, N, dim), added to each slot in the aligned layout
 
 
+@dataclass(frozen=True)
+class SlotInputs:
+    """The embeddings of all slots, whichever tokens they hold: `offsets + codes[token] * reads_token`."""
+
+    codes: Tensor  # (codebook_size, dim)
+    reads_token: Tensor  # (rows, N) bool
+    offsets: Tensor  # (rows, N, dim)
+
+
 class AxialPositions(nn.Module):
     def __init__(self, side: int, dim: int) -> None:
         super().__init__()
@@ -139,7 +148,10 @@ class MPS2SModel(StagedModel, PeftAdapterMixin):
 
     def _encode(self, tokens: Tensor, cell_mask: Tensor, pixels: Tensor, text_states: Tensor) -> Context:
         cells = torch.arange(self.grid_side**2, device=tokens.device)
-        token_view = self._embed_cells(tokens.flatten(1), cells, cell_mask.flatten(1))
+        positions = self.cell_positions(cells)
+        stand_in = self.mask_embedding + positions if self.aligned else self.mask_embedding
+        embedded = self._embed_tokens(tokens.flatten(1)) + positions
+        token_view = torch.where(cell_mask.flatten(1)[..., None], stand_in, embedded)
         for block in self.token_encoder:
             token_view = self._run_layer(block, token_view)
 
@@ -177,7 +189,9 @@ class MPS2SModel(StagedModel, PeftAdapterMixin):
     ) -> Tensor:
         if slots is None:
             slots = torch.arange(self.grid_side**2, device=tokens.device).expand(len(tokens), -1)
-        hidden = self._embed_slots(tokens.flatten(1), cell_mask.flatten(1), slots, context)
+        reads_token, offsets = self._slot_offsets(cell_mask, slots, context)
+        embedded = self._embed_tokens(tokens.flatten(1).gather(1, (slots - 1).clamp(min=0)))
+        hidden = offsets + embedded * reads_token[..., None]
         dtype = context.keys_values[0].dtype
 
         biases: list[Tensor | None]  # for the full layers, then the nearby ones
@@ -206,23 +220,27 @@ class MPS2SModel(StagedModel, PeftAdapterMixin):
             hidden = self._run_layer(block, hidden, biases[nearby], stored, memory, memory_bias)
         return self.to_logits(self.norm_out(hidden)).float()
 
-    def _embed_cells(self, tokens: Tensor, cells: Tensor, masked: Tensor | None) -> Tensor:
-        positions = self.cell_positions(cells)
-        embedded = self.token_projection(self.token_embedding(tokens)) + positions
-        if masked is None:
-            return embedded
-        stand_in = self.mask_embedding + positions if self.aligned else self.mask_embedding
-        return torch.where(masked[..., None], stand_in, embedded)
+    def _embed_tokens(self, tokens: Tensor) -> Tensor:
+        return self.token_projection(self.token_embedding(tokens))
 
-    def _embed_slots(self, tokens: Tensor, cell_mask: Tensor, slots: Tensor, context: Context) -> Tensor:
+    def _slot_offsets(self, cell_mask: Tensor, slots: Tensor, context: Context) -> tuple[Tensor, Tensor]:
+        """Whether each of `slots` (rows, width) reads its cell's token, and the rest of its embedding (.., dim)."""
         held = (slots - 1).clamp(min=0)
-        hidden = self._embed_cells(tokens.gather(1, held), held, None if self.aligned else ~cell_mask.gather(1, held))
-        hidden = torch.where(slots[..., None] == 0, self.start_embedding, hidden)
+        reads_token, offsets = slots > 0, self.cell_positions(held)
+        if not self.aligned:
+            reads_token = reads_token & cell_mask.flatten(1).gather(1, held)
+            offsets = torch.where(reads_token[..., None], offsets, self.mask_embedding)
+        offsets = torch.where(slots[..., None] == 0, self.start_embedding, offsets)
         if context.slot_hints is None:
-            return hidden
+            return reads_token, offsets
         images, texts = context.slot_hints.shape[:2]
         rows = torch.arange(len(slots), device=slots.device)[:, None]
-        return hidden + context.slot_hints[rows // (len(slots) // images), rows % texts, slots]
+        return reads_token, offsets + context.slot_hints[rows // (len(slots) // images), rows % texts, slots]
+
+    def _slot_inputs(self, cell_mask: Tensor, context: Context) -> SlotInputs:
+        slots = torch.arange(self.grid_side**2, device=cell_mask.device).repeat(len(cell_mask), 1)
+        codes = self._embed_tokens(torch.arange(self.config.codebook_size, device=cell_mask.device))
+        return SlotInputs(codes, *self._slot_offsets(cell_mask, slots, context))
 
     def _slot_bias(self, slots: Tensor, key_slots: Tensor, nearby: bool, dtype: torch.dtype) -> Tensor:
         """Which of `key_slots` (rows, keys) each of `slots` (rows, width) sees, as (rows, 1, width, keys)."""

@@ -1,108 +1,126 @@
-"""Replaying the decoder pass as a CUDA graph, which spares the host hundreds of kernel launches a pass.
+"""Replaying the models as CUDA graphs, which spares the host hundreds of kernel launches a pass.
 
 A graph is bound to memory addresses. So each shape of draft keeps one resident copy, whose memory later drafts of
-that shape move into, and all graphs are dropped when the model's weights move.
+that shape move into, and all graphs are dropped when a model's weights move.
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, is_dataclass, replace
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import torch
-from torch import Tensor
+from torch import nn
 
-from ..models import MPS2SModel
+from ..models import MPS2SModel, SlotInputs
+from .capture import capture, cloned, copy_into, shapes_in, tensors_in
 from .draft import Draft
+from .survey import Survey, kernels_run_on
 
 MAX_RESIDENT_SAMPLES = 16  # beyond this, the least recently used shapes give their memory back
+MAX_STAGES = 8  # graphs of encoders and decoders; usually 3, or 4 if guidance is switched
 
 
 @dataclass
 class Replayer:
     resident: Draft
+    inputs: SlotInputs | None  # for our kernels, if they are used
     replays: dict[int, Callable[[], None]] = field(default_factory=dict)  # by width
 
-    def advance(self, model: MPS2SModel, draft: Draft, width: int, passes: int) -> None:
-        """Queue `passes` passes over `draft`, which `replayer_for` has moved into the resident's memory."""
+    def advance(self, model: MPS2SModel, width: int, passes: int) -> None:
+        """Queue `passes` passes over the resident."""
         if width not in self.replays:
-            self.replays[width] = run_and_capture(lambda: draft.advance(model, width), draft.tokens.device)
+            step = partial(self.resident.advance, model, width)
+            if self.inputs is not None:
+                from . import fused  # needs Triton
+
+                step = partial(fused.advance, model, self.resident, self.inputs, width)
+            step()
+            self.replays[width] = capture(step, self.resident.tokens.device)
             passes -= 1
         for _ in range(passes):
             self.replays[width]()
 
 
-# For each model: the state of its weights, and its replayers by shape, most recently used last.
-_replayers: WeakKeyDictionary[MPS2SModel, tuple[list[Any], dict[tuple[Any, ...], Replayer]]] = WeakKeyDictionary()
+@dataclass
+class Stage:
+    """One call of a model, with the memory of its inputs and its result."""
+
+    inputs: tuple[Any, ...]
+    result: Any = None
+    replay: Callable[[], None] | None = None
 
 
-def can_replay(model: MPS2SModel, draft: Draft) -> bool:
-    """A replay runs no Python, so it would skip the hooks that fetch offloaded weights, and any of the user's."""
-    return draft.tokens.is_cuda and not model.has_hooks()
+@dataclass
+class Graphs:
+    survey: Survey
+    fused: bool
+    replayers: dict[tuple[Any, ...], Replayer] = field(default_factory=dict)  # most recently used last
+    stages: dict[tuple[Any, ...], Stage] = field(default_factory=dict)
+    pool: Any = None
+
+    @contextmanager
+    def replayer(self, model: MPS2SModel, draft: Draft) -> Iterator[Replayer]:
+        """`draft` keeps its values and moves into the memory of its shape's resident."""
+        inputs = None
+        if self.fused:
+            inputs = model(draft.cell_mask.repeat_interleave(draft.texts, dim=0), draft.context, stage="slot_inputs")
+        shape = draft.top_k, *shapes_in(draft)
+        replayer = self.replayers.pop(shape, None)  # taken out, since a callback may call the pipeline again
+        if replayer is None:
+            replayer = Replayer(replace(draft), inputs)
+        else:
+            copy_into((replayer.resident, replayer.inputs), (draft, inputs))
+            vars(draft).update(vars(replayer.resident))
+        room = MAX_RESIDENT_SAMPLES - len(draft.tokens)
+        while self.replayers and sum(len(kept.resident.tokens) for kept in self.replayers.values()) > room:
+            del self.replayers[next(iter(self.replayers))]
+        yield replayer
+        self.replayers[shape] = replayer
+
+    def run(self, model: nn.Module, *inputs: Any, **options: Any) -> Any:
+        """`model(*inputs, **options)`. A call on one image is bound by the host, so it is replayed once it recurs."""
+        first, key = next(tensors_in(inputs)), (id(model), *options.items(), *shapes_in(inputs))
+        stage = self.stages.get(key)
+        if stage is None:
+            if self.survey.stock and len(first) == 1 and len(self.stages) < MAX_STAGES:
+                self.stages[key] = Stage(cloned(inputs))
+            return model(*inputs, **options)
+        copy_into(stage.inputs, inputs)
+        if stage.replay is None:
+            self.pool = self.pool or torch.cuda.graph_pool_handle()
+
+            def step() -> None:
+                stage.result = model(*stage.inputs, **options)
+
+            stage.replay = capture(step, first.device, self.pool)
+        stage.replay()
+        return cloned(stage.result)  # the pool's next graph may write over it
 
 
-def replayer_for(model: MPS2SModel, draft: Draft) -> Replayer | None:
-    """The replayer for this model and shape, if graphs apply. `draft` keeps its values and moves into its memory."""
-    if not can_replay(model, draft):
-        release_graphs(model)
+_graphs: WeakKeyDictionary[MPS2SModel, Graphs] = WeakKeyDictionary()
+
+
+def graphs_for(transformer: MPS2SModel, vqvae: nn.Module, fused_kernels: bool) -> Graphs | None:
+    """The graphs of these models as they are now, if graphs apply to them."""
+    device = next(transformer.parameters()).device
+    if not can_replay(device) or (survey := Survey.of(transformer, vqvae)).hooked:
+        release_graphs(transformer)
         return None
-    state = _weights_state(model)
-    if model not in _replayers or _replayers[model][0] != state:
-        _replayers[model] = state, {}
-    by_shape = _replayers[model][1]
-
-    shape = (draft.top_k, *((tensor.shape, tensor.dtype) for tensor in _tensors(draft)))
-    replayer = by_shape.pop(shape, None)
-    if replayer is None:
-        replayer = Replayer(replace(draft))
-    else:
-        torch._foreach_copy_(list(_tensors(replayer.resident)), list(_tensors(draft)))
-        vars(draft).update(vars(replayer.resident))
-    while by_shape and sum(len(r.resident.tokens) for r in (replayer, *by_shape.values())) > MAX_RESIDENT_SAMPLES:
-        del by_shape[next(iter(by_shape))]
-    by_shape[shape] = replayer
-    return replayer
+    fused = fused_kernels and survey.stock and kernels_run_on(device)
+    graphs = _graphs.get(transformer)
+    if graphs is None or (graphs.survey, graphs.fused) != (survey, fused):
+        graphs = _graphs[transformer] = Graphs(survey, fused)
+    return graphs
 
 
-def release_graphs(model: MPS2SModel) -> None:
-    """Give back the device memory that `model`'s graphs hold."""
-    if model in _replayers:
-        del _replayers[model]
+def can_replay(device: torch.device) -> bool:
+    return device.type == "cuda"
 
 
-def run_and_capture(step: Callable[[], None], device: torch.device) -> Callable[[], None]:
-    """Run `step` once, which also warms up its kernels, then record it without running it."""
-    with torch.cuda.device(device):
-        stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
-        stream.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(stream):
-            step()
-        torch.cuda.current_stream().wait_stream(stream)
-        # Autocast's cache would free weights that the graph reads; other threads may go on using the GPU.
-        autocast = torch.autocast("cuda", enabled=torch.is_autocast_enabled("cuda"), cache_enabled=False)
-        with autocast, torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
-            step()
-    return graph.replay
-
-
-def _weights_state(model: MPS2SModel) -> list[Any]:
-    """What a graph bakes in: where the weights lie, what is compiled, and which LoRA adapters count how much."""
-    return [
-        torch.is_autocast_enabled("cuda"),
-        torch.is_inference_mode_enabled(),
-        *((weight.data_ptr(), weight.dtype) for weight in model.parameters()),
-        *(module._compiled_call_impl is None for module in model.modules()),
-        *(
-            repr((layer.scaling, layer.active_adapters, layer.disable_adapters, layer.merged))
-            for layer in model.modules()
-            if hasattr(layer, "lora_A")
-        ),
-    ]
-
-
-def _tensors(value: Any) -> Iterator[Tensor]:
-    if isinstance(value, Tensor):
-        yield value
-    elif isinstance(value, list) or is_dataclass(value):
-        for part in value if isinstance(value, list) else vars(value).values():
-            yield from _tensors(part)
+def release_graphs(transformer: MPS2SModel) -> None:
+    """Give back the device memory that its graphs hold."""
+    if transformer in _graphs:
+        del _graphs[transformer]

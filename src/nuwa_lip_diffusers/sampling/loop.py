@@ -2,19 +2,22 @@
 
 from bisect import bisect_left
 from collections.abc import Callable
-from contextlib import nullcontext
 from itertools import pairwise
 
 from ..models import MPS2SModel
 from ..models.linear import packed_weights
 from .draft import MAX_WIDTH, Draft
-from .graphs import replayer_for
+from .graphs import Graphs
 
 Ahead = list[tuple[int, list[int]]]  # the cursor and the remaining hole cells of each unfinished sample
 
 
 def settle(
-    model: MPS2SModel, draft: Draft, lookahead: int | None = None, stop: Callable[[float], object] = lambda _: False
+    model: MPS2SModel,
+    draft: Draft,
+    lookahead: int | None = None,
+    stop: Callable[[float], object] = lambda _: False,
+    graphs: Graphs | None = None,
 ) -> None:
     """Advance `draft` until every hole cell is final.
 
@@ -24,20 +27,19 @@ def settle(
     total = sum(map(len, holes))
     widest = min(MAX_WIDTH, draft.tokens[0].numel())
     lookahead = min(lookahead or default_lookahead(draft), widest)
-    replayer = replayer_for(model, draft)
 
     cursors = [0] * len(holes)
     ahead = _holes_ahead(holes, cursors)
-    with nullcontext() if model.has_hooks() else packed_weights(model.decoder):
+    with graphs.replayer(model, draft) if graphs else packed_weights(model) as replayer:
         while ahead:
             gap = min(hole[0] - cursor for cursor, hole in ahead)  # known cells, which pass in one chunk
             if replayer is None:
                 width = min(_up_to_last_guess(ahead, gap + lookahead), widest)
                 draft.advance(model, width, horizon=max(cursors) + width)
             elif gap >= lookahead:  # Two widths serve every mask, so each is captured once.
-                replayer.advance(model, draft, widest, passes=max(1, gap // widest))
+                replayer.advance(model, widest, passes=max(1, gap // widest))
             else:
-                replayer.advance(model, draft, lookahead, passes=_certain_passes(ahead, lookahead))
+                replayer.advance(model, lookahead, passes=_likely_passes(ahead, lookahead))
             cursors = draft.cursor[:, 0].tolist()
             ahead = _holes_ahead(holes, cursors)
             if not draft.finite or stop(1 - sum(len(hole) for _, hole in ahead) / total):
@@ -62,10 +64,12 @@ def _up_to_last_guess(ahead: Ahead, reach: int) -> int:
     return 1 + max(cell - cursor for cursor, hole in ahead for cell in hole[:reach] if cell - cursor < reach)
 
 
-def _certain_passes(ahead: Ahead, width: int) -> int:
-    """How many passes of `width` are needed before the next long run of known cells, even if every guess holds."""
-    longest = 1
+def _likely_passes(ahead: Ahead, width: int) -> int:
+    """How many passes of `width` to queue unseen: those that the cells before the next long known run will need."""
+    passes = 1
     for cursor, hole in ahead:
-        last = next((cell for cell, following in pairwise([cursor - 1, *hole]) if following - cell > width), hole[-1])
-        longest = max(longest, last + 1 - cursor)
-    return -(-longest // width)
+        steps = enumerate(pairwise([cursor - 1, *hole]))
+        cells = next((index for index, (cell, following) in steps if following - cell > width), len(hole))
+        certain = -(-(hole[cells - 1] + 1 - cursor) // width) if cells else 1  # even if every guess holds
+        passes = max(passes, certain, min(cells // 6, 12))  # a pass seldom settles more than 6 hole cells
+    return passes

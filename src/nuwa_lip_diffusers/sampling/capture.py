@@ -1,0 +1,54 @@
+"""Recording a CUDA graph, and moving tensors in and out of the memory that it is bound to."""
+
+import threading
+from collections.abc import Callable, Iterator
+from dataclasses import is_dataclass, replace
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor
+
+_recording = threading.Lock()  # torch allows one capture at a time in a process
+
+
+def capture(step: Callable[[], object], device: torch.device, pool: Any = None) -> Callable[[], None]:
+    """Record `step`, which must have run before, without running it. Graphs of one `pool` share scratch memory."""
+    graph = torch.cuda.CUDAGraph()
+    # Autocast's cache would free weights that the graph reads; other threads may go on using the GPU.
+    autocast = torch.autocast("cuda", enabled=torch.is_autocast_enabled("cuda"), cache_enabled=False)
+    recording = torch.cuda.graph(graph, pool, _stream(device), capture_error_mode="thread_local")
+    with _recording, torch.cuda.device(device), autocast, recording:
+        step()
+    return graph.replay
+
+
+@cache
+def _stream(device: torch.device) -> torch.cuda.Stream:
+    """Always the same: a pool's memory is shared within one stream only, and cuBLAS keeps a workspace for each."""
+    return torch.cuda.Stream(device)
+
+
+def tensors_in(value: Any) -> Iterator[Tensor]:
+    if isinstance(value, Tensor):
+        yield value
+    elif isinstance(value, list | tuple) or is_dataclass(value):
+        for part in value if isinstance(value, list | tuple) else vars(value).values():
+            yield from tensors_in(part)
+
+
+def shapes_in(value: Any) -> tuple[Any, ...]:
+    return tuple((tensor.shape, tensor.dtype) for tensor in tensors_in(value))
+
+
+def copy_into(target: Any, source: Any) -> None:
+    for resident, tensor in zip(tensors_in(target), tensors_in(source), strict=True):
+        resident.copy_(tensor)
+
+
+def cloned(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return type(value)(map(cloned, value))
+    if is_dataclass(value) and not isinstance(value, type):
+        return replace(value, **{name: cloned(part) for name, part in vars(value).items()})
+    return value.clone() if isinstance(value, Tensor) else value

@@ -1,0 +1,35 @@
+"""The decoder pass on our own kernels: `Draft.advance` in a quarter of the launches, none of which sorts or copies."""
+
+import torch
+from torch import Tensor
+
+from ..models import MPS2SModel, SlotInputs
+from . import kernels
+from .draft import Draft
+
+
+def advance(model: MPS2SModel, draft: Draft, inputs: SlotInputs, width: int) -> None:
+    run = kernels.Run(draft.cursor, draft.texts, width, model.grid_side)
+    kernels.draw_and_move(decode(model, draft, inputs, run), draft, run)
+
+
+def decode(model: MPS2SModel, draft: Draft, inputs: SlotInputs, run: kernels.Run) -> Tensor:
+    """Float32 logits (rows * width, codebook_size)."""
+    config = model.config
+    image_keys = config.grid_size**2 + (config.image_size // config.patch_size) ** 2
+    first_norm, *next_norms = *(block.self_attention.norm for block in model.decoder), model.norm_out
+    stream, normed = kernels.embed_and_normalise(draft.tokens, inputs, run, first_norm)
+    for block, nearby, cache, memory, next_norm in zip(
+        model.decoder, model.is_nearby, draft.cache.layers, draft.context.keys_values, next_norms, strict=True
+    ):
+        own, cross, feed = block.self_attention, block.cross_attention, block.feed_forward
+        queries = kernels.project_into_cache(normed, own.to_qkv, cache, run)
+        mixed = kernels.attend_to_cache(queries, cache, run, model.radius if nearby else None)
+        normed = kernels.add_and_normalise(stream, kernels.linear_in_parts(mixed, own.to_out), own, cross.norm)
+
+        mixed = kernels.attend_to_memory(kernels.linear(normed, cross.to_q), memory, run, image_keys)
+        normed = kernels.add_and_normalise(stream, kernels.linear_in_parts(mixed, cross.to_out), cross, feed.norm)
+
+        inner = kernels.linear(normed, feed.to_inner, gated=True)
+        normed = kernels.add_and_normalise(stream, kernels.linear_in_parts(inner, feed.to_out), feed, next_norm)
+    return kernels.linear(normed, model.to_logits, dtype=torch.float32)

@@ -1,0 +1,119 @@
+"""Linear layers for few slots, where the time goes into reading the weights."""
+
+from typing import Any
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor, nn
+
+from . import tiles
+from .overlap import launch_options, prefetch, start_next, wait
+from .run import Run, first_slot, ring_position
+
+
+def linear(hidden: Tensor, layer: nn.Linear, *, gated: bool = False, dtype: torch.dtype | None = None) -> Tensor:
+    """`layer(hidden)` for `hidden` (P, inputs). If `gated`, its first half times the GELU of its second."""
+    result = hidden.new_empty(len(hidden), layer.out_features // (1 + gated), dtype=dtype)
+    _launch(hidden, layer.weight, layer.bias, result, tiles.for_linear(hidden, layer.weight, False), GATED=gated)
+    return result
+
+
+def linear_in_parts(hidden: Tensor, layer: nn.Linear) -> Tensor:
+    """Float32 (parts, P, outputs), whose sum is `layer(hidden)` without the bias. Parts keep more of the GPU busy."""
+    tile = tiles.for_linear(hidden, layer.weight, True)
+    result = hidden.new_empty(tile.parts, len(hidden), layer.out_features, dtype=torch.float32)
+    _launch(hidden, layer.weight, None, result, tile)
+    return result
+
+
+def project_into_cache(hidden: Tensor, to_qkv: nn.Linear, cache: Tensor, run: Run) -> Tensor:
+    """Return the queries (P, dim), and write the keys and values into `cache` (rows, 2 * heads, capacity, 64)."""
+    queries = torch.empty_like(hidden)
+    where = {"cursor": run.cursor, "texts": run.texts, "width": run.width, "SIDE": run.side, "CAPACITY": cache.shape[2]}
+    _launch(hidden, to_qkv.weight, None, queries, tiles.for_linear(hidden, to_qkv.weight, False), cache=cache, **where)
+    return queries
+
+
+def _launch(hidden: Tensor, weight: Tensor, bias: Tensor | None, result: Tensor, tile: tiles.Tile, **more: Any) -> None:
+    _linear[triton.cdiv(len(weight), tile.outputs), triton.cdiv(len(hidden), tile.slots), tile.parts](
+        hidden,
+        weight,
+        bias,
+        result,
+        len(hidden),
+        *weight.shape,
+        tile.slots,
+        tile.outputs,
+        tile.step,
+        tile.parts,
+        num_warps=tile.warps,
+        num_stages=tile.stages,
+        **launch_options(hidden.device),
+        **more,
+    )
+
+
+@triton.jit(do_not_specialize=["count", "texts", "width"])
+def _linear(
+    hidden: tl.tensor,
+    weight: tl.tensor,
+    bias: tl.tensor,
+    result: tl.tensor,
+    count: tl.tensor,
+    OUTPUTS: tl.constexpr,
+    INPUTS: tl.constexpr,
+    TILE_SLOTS: tl.constexpr,
+    TILE_OUTPUTS: tl.constexpr,
+    STEP: tl.constexpr,
+    PARTS: tl.constexpr,
+    EARLY: tl.constexpr,
+    GATED: tl.constexpr = False,
+    cache: tl.tensor = None,
+    cursor: tl.tensor = None,
+    texts: tl.tensor = None,
+    width: tl.tensor = None,
+    SIDE: tl.constexpr = None,
+    CAPACITY: tl.constexpr = None,
+) -> None:
+    start_next(EARLY)
+    prefetch(weight, OUTPUTS * INPUTS, EARLY)
+    first_output, part = tl.program_id(0) * TILE_OUTPUTS, tl.program_id(2)
+    outputs = first_output + tl.arange(0, TILE_OUTPUTS)
+    slots = tl.program_id(1) * TILE_SLOTS + tl.arange(0, TILE_SLOTS)
+    real_slots, real_outputs = (slots < count)[:, None], (outputs < OUTPUTS)[None, :]
+    # Interleaving the two halves puts each value beside its gate.
+    units = outputs // 2 + outputs % 2 * (OUTPUTS // 2) if GATED else outputs
+    if bias is not None:
+        offsets = tl.load(bias + units[None, :], real_outputs).to(tl.float32)
+    if cache is not None:
+        rows = tl.minimum(slots, count - 1) // width
+        positions = ring_position(first_slot(cursor, rows // texts, width, SIDE) + slots % width, CAPACITY)
+    inputs = part * (INPUTS // PARTS) + tl.arange(0, STEP)
+    hidden += slots[:, None] * INPUTS + inputs[None, :]
+    weight += units[None, :] * INPUTS + inputs[:, None]
+    wait(EARLY)
+
+    total = tl.zeros((TILE_SLOTS, TILE_OUTPUTS), tl.float32)
+    for done in range(0, INPUTS // PARTS, STEP):
+        left, right = tl.load(hidden + done, real_slots, 0.0), tl.load(weight + done, real_outputs, 0.0)
+        total = tl.dot(left, right, total, input_precision="tf32x3")  # only for float32, and as exact
+    if bias is not None:
+        total += offsets
+
+    if GATED:
+        value, gate = tl.split(tl.reshape(total, (TILE_SLOTS, TILE_OUTPUTS // 2, 2)))
+        pairs = (first_output // 2 + tl.arange(0, TILE_OUTPUTS // 2))[None, :]
+        gated = value * gate * (0.5 + 0.5 * tl.erf(gate * 0.7071067811865476))
+        tl.store(result + slots[:, None] * (OUTPUTS // 2) + pairs, gated, real_slots & (pairs < OUTPUTS // 2))
+    elif cache is None:
+        tl.store(
+            result + (part * count + slots[:, None]) * OUTPUTS + outputs[None, :], total, real_slots & real_outputs
+        )
+    else:
+        channels = outputs[None, :] - INPUTS  # negative for the queries
+        heads = rows[:, None] * (INPUTS // 32) + channels // 64
+        in_cache = cache + (heads * CAPACITY + positions[:, None]) * 64 + outputs[None, :] % 64
+        in_queries = result + slots[:, None] * INPUTS + outputs[None, :]
+        tl.store(in_cache, total, real_slots & real_outputs & (channels >= 0))
+        tl.store(in_queries, total, real_slots & (outputs[None, :] < INPUTS))

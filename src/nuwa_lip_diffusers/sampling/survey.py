@@ -1,0 +1,59 @@
+"""Whether the models, as they are now, can run without their Python code: as graphs, or on our kernels."""
+
+import sysconfig
+from dataclasses import dataclass
+from functools import cache
+from importlib.util import find_spec
+from os import environ
+from pathlib import Path
+from shutil import which
+from typing import Any
+
+import torch
+from torch import nn
+
+from ..models.base import is_hooked
+
+
+@dataclass(frozen=True)
+class Survey:
+    hooked: bool  # a replay would skip the hooks that fetch offloaded weights, and any of the user's
+    stock: bool  # every layer does only what its weights say: not compiled, replaced, training or adapted
+    baked_in: list[Any]  # all that a graph depends on
+
+    @classmethod
+    def of(cls, *models: nn.Module) -> "Survey":
+        autocast = torch.is_autocast_enabled("cuda")
+        precisions = torch.backends.cuda.matmul.fp32_precision, torch.backends.cudnn.conv.fp32_precision
+        hooked, stock, baked_in = False, not autocast, [autocast, torch.is_inference_mode_enabled(), precisions]
+        layers = list(models)
+        for layer in layers:  # grows as it goes; `modules()` and `parameters()` take milliseconds
+            hooked |= is_hooked(layer)
+            for weight in layer._parameters.values():
+                if weight is not None:
+                    baked_in.append((weight.data_ptr(), weight.dtype))
+                    stock &= weight.data_ptr() % 16 == 0 and (weight.ndim > 2 or weight.is_contiguous())
+            if "lora_A" in layer._modules:
+                baked_in.append(repr((layer.scaling, layer.active_adapters, layer.disable_adapters, layer.merged)))
+                stock &= layer.merged != layer.disable_adapters
+            else:
+                stock &= type(layer).__module__.startswith(("nuwa_lip_diffusers.", "torch.nn.modules."))
+            stock &= layer._compiled_call_impl is None and ("forward" not in vars(layer) or _has_own_forward(layer))
+            baked_in.append((layer._compiled_call_impl is None, layer.training))
+            layers += [child for child in layer._modules.values() if child is not None]
+        stock &= not any(model.training for model in models)
+        return cls(hooked, stock, baked_in)
+
+
+def _has_own_forward(layer: nn.Module) -> bool:
+    """A hook that was removed leaves the class's method behind as an attribute."""
+    return getattr(layer.forward, "__func__", None) is type(layer).forward
+
+
+@cache
+def kernels_run_on(device: torch.device) -> bool:
+    """They need an NVIDIA GPU from Ampere on, and Triton, which builds its launcher with a C compiler."""
+    if device.type != "cuda" or torch.version.hip or torch.cuda.get_device_capability(device) < (8, 0):
+        return False
+    headers = Path(sysconfig.get_config_var("INCLUDEPY"), "Python.h").exists()
+    return bool(find_spec("triton") and headers and (environ.get("CC") or which("gcc") or which("clang")))
