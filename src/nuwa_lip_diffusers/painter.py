@@ -81,8 +81,9 @@ class Painter:
         mask = torch.from_numpy(np.stack(holes)).to(self.device)
         pixels = blank(torch.from_numpy(np.stack(crops)).to(self.device).permute(0, 3, 1, 2), mask)
 
-        encoding: Encoding = self._run(self.vqvae, pixels.to(self.vqvae.dtype), mask, known_only=True, stage="encode")
-        _require_finite(encoding.latents.isfinite().all(), "vqvae", self.vqvae.dtype)
+        dtype = self.vqvae.dtype
+        encoding: Encoding = self._run(self.vqvae, pixels.to(dtype), mask, known_only=True, stage="encode")
+        _require_finite(encoding.latents.isfinite().all(), "vqvae", dtype)
         tokens = self._sample(jobs, encoding, pixels, shares).unflatten(0, (len(jobs), -1))
         if tokens_only and self.num_candidates == 1:
             return tokens, None
@@ -90,7 +91,7 @@ class Painter:
         # One sample of every window at a time, so that all of them share the encoder's features.
         decoded = [self._run(self.vqvae, codes, encoding, stage="decode") for codes in tokens.unbind(1)]
         pictures = torch.stack(decoded, dim=1)
-        _require_finite(pictures.isfinite().all(), "vqvae", self.vqvae.dtype)
+        _require_finite(pictures.isfinite().all(), "vqvae", dtype)
         pictures = pictures.float().clamp(-1, 1)
         if self.num_candidates == 1:
             return tokens, pictures

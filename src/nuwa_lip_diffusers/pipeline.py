@@ -107,12 +107,12 @@ class NuwaLipInpaintPipeline(HubPipeline, NuwaLipLoraMixin):
         self._fused_kernels = False
 
     @torch.no_grad()
-    def encode_prompt(self, prompt: str | Sequence[str]) -> Tensor:
+    def encode_prompt(self, prompt: str | Sequence[str], device: torch.device | None = None) -> Tensor:
         """The text encoder's last hidden state, (prompts, T, text_dim): a value for `prompt_embeds`."""
         if not as_list(prompt):
             raise ValueError("The list of prompts is empty.")
         ids = tokenize(self.tokenizer, as_list(prompt), self.text_encoder.config)
-        return self.text_encoder(ids.to(self._execution_device)).last_hidden_state
+        return self.text_encoder(ids.to(device or self._execution_device)).last_hidden_state
 
     @accept_stable_diffusion_calls
     @torch.no_grad()
@@ -170,11 +170,12 @@ class NuwaLipInpaintPipeline(HubPipeline, NuwaLipLoraMixin):
         )
 
         with self._turn():
+            device = self._execution_device  # found by a walk over every layer, so only once
             clip_ids = self._ranking_ids(prompt, prompt_embeds) if num_candidates > 1 else [None]
-            texts = {"prompt_embeds": self._text_states("prompt", prompt, prompt_embeds)}
+            texts = {"prompt_embeds": self._text_states("prompt", prompt, prompt_embeds, device)}
             if settings.guidance_scale > 1:
                 texts["negative_prompt_embeds"] = self._text_states(
-                    "negative_prompt", negative_prompt, negative_prompt_embeds
+                    "negative_prompt", negative_prompt, negative_prompt_embeds, device
                 )
             jobs = plan_jobs(pairs, texts, clip_ids, new_canvas, num_images_per_prompt, generator)
 
@@ -182,7 +183,7 @@ class NuwaLipInpaintPipeline(HubPipeline, NuwaLipLoraMixin):
                 watcher = Watcher(self, bar, callback_on_step_end, watched, texts)
                 models = self.vqvae, self.transformer, self.clip
                 graphs = graphs_for(self.transformer, self.vqvae, self._fused_kernels)
-                painter = Painter(*models, self._execution_device, settings, num_candidates, watcher, graphs)
+                painter = Painter(*models, device, settings, num_candidates, watcher, graphs)
                 tokens = painter.paint(jobs, tokens_only)
 
             if tokens_only:
@@ -190,7 +191,7 @@ class NuwaLipInpaintPipeline(HubPipeline, NuwaLipLoraMixin):
             else:
                 photos = [resize(canvas.result(), width, height) for job in jobs for canvas in job.canvases]
                 photos, unsafe = black_out_unsafe(photos, self.safety_checker, self.feature_extractor)
-                images = convert(photos, output_type, self._execution_device)
+                images = convert(photos, output_type, device)
         return NuwaLipPipelineOutput(images, unsafe) if return_dict else (images, unsafe)
 
     @contextmanager
@@ -202,15 +203,15 @@ class NuwaLipInpaintPipeline(HubPipeline, NuwaLipLoraMixin):
             finally:
                 self.maybe_free_model_hooks()
 
-    def _text_states(self, name: str, prompt: Prompts, embeds: Tensor | None) -> Tensor:
+    def _text_states(self, name: str, prompt: Prompts, embeds: Tensor | None, device: torch.device) -> Tensor:
         if embeds is None:
-            return self.encode_prompt("" if prompt is None else prompt)
+            return self.encode_prompt("" if prompt is None else prompt, device)
         if prompt is not None:
             raise ValueError(f"Pass {name} or {name}_embeds, not both.")
         text_dim = self.transformer.config.text_dim
         if embeds.ndim != 3 or embeds.shape[2] != text_dim:
             raise ValueError(f"{name}_embeds must be (prompts, positions, {text_dim}), not {tuple(embeds.shape)}.")
-        return embeds.to(self._execution_device)
+        return embeds.to(device)
 
     def _ranking_ids(self, prompt: Prompts, embeds: Tensor | None) -> list[Tensor | None]:
         if self.clip is None or embeds is not None:

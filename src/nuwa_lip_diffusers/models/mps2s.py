@@ -205,7 +205,7 @@ class MPS2SModel(StagedModel, PeftAdapterMixin):
             positions = [ring.place(slots) for ring in cache.rings]
             biases = [self._slot_bias(slots, r.held[:, :horizon], bool(n), dtype) for n, r in enumerate(cache.rings)]
             caches = [
-                LayerCache(stored[:, :, :horizon], positions[nearby])
+                LayerCache(stored[:, :, :horizon], positions[int(nearby)])
                 for stored, nearby in zip(cache.layers, self.is_nearby, strict=True)
             ]
 
@@ -217,7 +217,7 @@ class MPS2SModel(StagedModel, PeftAdapterMixin):
         for block, nearby, stored, memory in zip(
             self.decoder, self.is_nearby, caches, context.keys_values, strict=True
         ):
-            hidden = self._run_layer(block, hidden, biases[nearby], stored, memory, memory_bias)
+            hidden = self._run_layer(block, hidden, biases[int(nearby)], stored, memory, memory_bias)
         return self.to_logits(self.norm_out(hidden)).float()
 
     def _embed_tokens(self, tokens: Tensor) -> Tensor:

@@ -17,36 +17,63 @@ def blend(fill: np.ndarray, photo: np.ndarray, hole: np.ndarray) -> np.ndarray:
     """`fill`, made to continue `photo` in `hole` (H, W). Both are (H, W, C) in [0, 1]."""
     if hole.all() or not hole.any():
         return fill
-    clear = ~ndimage.maximum_filter(hole, 3)
-    bends = np.abs(ndimage.laplace(photo, axes=(0, 1))).mean(axis=2) / 2
-    roughness = ndimage.uniform_filter(bends * clear, 7) / np.maximum(ndimage.uniform_filter(clear * 1.0, 7), 1e-3)
-    stacked = np.dstack([photo - fill, photo, roughness]).astype(np.float32)
-    error, plain, rough = np.split(spread(stacked, hole), [photo.shape[2], -1], axis=2)
+    fill, photo = _planes(fill), _planes(photo)
+    clear = (~ndimage.maximum_filter(hole, 3)).astype(np.float32)
+    bends = np.abs(ndimage.laplace(photo, axes=(1, 2))).mean(axis=0) / 2
+    roughness = ndimage.uniform_filter(bends * clear, 7) / np.maximum(ndimage.uniform_filter(clear, 7), 1e-3)
+    stacked = np.concatenate([photo - fill, photo, roughness[None]])
+    error, plain, rough = np.split(_spread_planes(stacked * ~hole, hole), [len(photo), -1])
     # Texture hides the place where a fill's own pattern begins; a clear sky does not.
-    depth = ndimage.distance_transform_edt(hole)[..., None]
+    depth = ndimage.distance_transform_edt(hole).astype(np.float32)
     progress = np.minimum(depth / min(FADE, depth.max()), 1)
-    hidden = (1 - progress**2 * (3 - 2 * progress)) / (1 + (rough / SMOOTH) ** 4)
-    return (hidden * plain + (1 - hidden) * (fill + error)).astype(np.float32)
+    hidden = (1 - progress**2 * (3 - 2 * progress)) / (1 + np.square(np.square(rough / SMOOTH)))
+    return (hidden * plain + (1 - hidden) * (fill + error)).transpose(1, 2, 0)
 
 
 def spread(values: np.ndarray, hole: np.ndarray) -> np.ndarray:
     """Replace `values` (H, W, C) in `hole` (H, W) by a membrane stretched from the pixels around it; 0 if none."""
-    known = ~hole[..., None]
+    return _spread_planes(_planes(values) * ~hole, hole).transpose(1, 2, 0)
+
+
+def _planes(values: np.ndarray) -> np.ndarray:
+    """(H, W, C) to float32 (C, H, W): numpy is slow along a short last axis."""
+    return np.ascontiguousarray(values.transpose(2, 0, 1), np.float32)
+
+
+def _spread_planes(fixed: np.ndarray, hole: np.ndarray) -> np.ndarray:
+    """`spread` for `fixed` (C, H, W), which is 0 in the hole."""
     if hole.all() or not hole.any():
-        return values * known
-    height, width = hole.shape
-    even = ((0, height % 2), (0, width % 2), (0, 0))
-    sums, counts = (
-        sum(padded[y::2, x::2] for y in (0, 1) for x in (0, 1))
-        for padded in (np.pad(values * known, even), np.pad(known.astype(np.float32), even))
-    )
-    coarse = spread(sums / np.maximum(counts, 1), counts[..., 0] == 0)  # type: ignore[index]
-    result = np.where(known, values, coarse.repeat(2, axis=0).repeat(2, axis=1)[:height, :width])
+        return fixed
+    counts = _block_sums((~hole).astype(np.float32))
+    coarse = _spread_planes(_block_sums(fixed) / np.maximum(counts, 1), counts == 0)
+    guess = coarse.repeat(2, axis=1).repeat(2, axis=2)[:, : hole.shape[0], : hole.shape[1]]
+    return _relax(fixed + guess * hole, fixed, hole)
+
+
+def _block_sums(planes: np.ndarray) -> np.ndarray:
+    """Sums over 2 x 2 pixels of (..., H, W)."""
+    *others, height, width = planes.shape
+    rows, sums = planes[..., ::2, :].copy(), np.zeros((*others, -(-height // 2), -(-width // 2)), np.float32)
+    rows[..., : height // 2, :] += planes[..., 1::2, :]
+    sums[..., : width // 2] = rows[..., 1::2]
+    return sums + rows[..., ::2]
+
+
+def _relax(guess: np.ndarray, fixed: np.ndarray, hole: np.ndarray) -> np.ndarray:
+    """Average each hole pixel with its four neighbours, repeatedly. Flat slices make each step one quick sweep."""
+    padded, bordered, share = np.zeros((3, len(guess), hole.shape[0] + 2, hole.shape[1] + 2), np.float32)
+    padded[:, 1:-1, 1:-1], bordered[:, 1:-1, 1:-1], share[:, 1:-1, 1:-1] = guess, fixed, hole / np.float32(5)
+    flat, row = padded.ravel(), padded.shape[2]
+    total = np.empty_like(flat[row:-row])
     for _ in range(RELAXATIONS):
-        padded = np.pad(result, ((1, 1), (1, 1), (0, 0)), mode="edge")
-        around = padded[:-2, 1:-1] + padded[2:, 1:-1] + padded[1:-1, :-2] + padded[1:-1, 2:]
-        result = np.where(known, values, (around + result) / 5)
-    return result
+        padded[:, 0], padded[:, -1] = padded[:, 1], padded[:, -2]
+        padded[..., 0], padded[..., -1] = padded[..., 1], padded[..., -2]
+        np.add(flat[: -2 * row], flat[2 * row :], out=total)
+        for shift in (-1, 0, 1):
+            total += flat[row + shift : shift - row]
+        total *= share.ravel()[row:-row]
+        np.add(total, bordered.ravel()[row:-row], out=flat[row:-row])
+    return padded[:, 1:-1, 1:-1]
 
 
 class EdgeBand:

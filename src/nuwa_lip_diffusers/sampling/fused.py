@@ -1,9 +1,12 @@
 """The decoder pass on our own kernels: `Draft.advance` in a quarter of the launches, none of which sorts or copies."""
 
+from typing import cast
+
 import torch
 from torch import Tensor
 
 from ..models import MPS2SModel, SlotInputs
+from ..models.blocks import DecoderBlock
 from . import kernels
 from .draft import Draft
 
@@ -17,10 +20,11 @@ def decode(model: MPS2SModel, draft: Draft, inputs: SlotInputs, run: kernels.Run
     """Float32 logits (rows * width, codebook_size)."""
     config = model.config
     image_keys = config.grid_size**2 + (config.image_size // config.patch_size) ** 2
-    first_norm, *next_norms = *(block.self_attention.norm for block in model.decoder), model.norm_out
+    blocks = cast(list[DecoderBlock], list(model.decoder))
+    first_norm, *next_norms = [*(block.self_attention.norm for block in blocks), model.norm_out]
     stream, normed = kernels.embed_and_normalise(draft.tokens, inputs, run, first_norm)
     for block, nearby, cache, memory, next_norm in zip(
-        model.decoder, model.is_nearby, draft.cache.layers, draft.context.keys_values, next_norms, strict=True
+        blocks, model.is_nearby, draft.cache.layers, draft.context.keys_values, next_norms, strict=True
     ):
         own, cross, feed = block.self_attention, block.cross_attention, block.feed_forward
         queries = kernels.project_into_cache(normed, own.to_qkv, cache, run)

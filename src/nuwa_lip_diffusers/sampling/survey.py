@@ -24,9 +24,10 @@ class Survey:
     @classmethod
     def of(cls, *models: nn.Module) -> "Survey":
         autocast = torch.is_autocast_enabled("cuda")
-        precisions = torch.backends.cuda.matmul.fp32_precision, torch.backends.cudnn.conv.fp32_precision
+        backends: Any = torch.backends
+        precisions = backends.cuda.matmul.fp32_precision, backends.cudnn.conv.fp32_precision
         hooked, stock, baked_in = False, not autocast, [autocast, torch.is_inference_mode_enabled(), precisions]
-        layers = list(models)
+        layers: list[Any] = list(models)
         for layer in layers:  # grows as it goes; `modules()` and `parameters()` take milliseconds
             hooked |= is_hooked(layer)
             for weight in layer._parameters.values():
