@@ -6,7 +6,7 @@ import triton.language as tl
 from torch import Tensor
 
 from ..draft import MAX_WIDTH, Draft
-from .overlap import launch_options, start_next, wait
+from .overlap import launch_options, take_turn
 from .run import Run, first_slot
 
 
@@ -52,14 +52,13 @@ def _draw(
     MAX_WIDTH: tl.constexpr,
     EARLY: tl.constexpr,
 ) -> None:
-    start_next(EARLY)
     step, sample, codes = tl.program_id(0), tl.program_id(1), tl.arange(0, PADDED)
     first, real = first_slot(cursor, sample, width, SIDE), codes < CODES
     cell = sample.to(tl.int64) * (SIDE * SIDE) + first + step
     is_open = tl.load(cell_mask + cell) & (first + step >= tl.load(cursor + sample))
     guess, scale = tl.load(tokens + cell), tl.load(guidance_scale)
     gumbel = tl.load(noise + cell * CODES + codes, real & is_open, 0.0)
-    wait(EARLY)
+    take_turn(EARLY)
 
     logits += (sample * texts * width + step) * CODES + codes
     scores = tl.load(logits, real, 0.0)
@@ -85,7 +84,7 @@ def _draw(
 @triton.jit(do_not_specialize=["width"])
 def _move(stops: tl.tensor, cursor: tl.tensor, width: tl.tensor, MAX_WIDTH: tl.constexpr, EARLY: tl.constexpr) -> None:
     steps = tl.arange(0, MAX_WIDTH)
-    wait(EARLY)
+    take_turn(EARLY)
     tl.store(
         cursor + tl.program_id(0), tl.min(tl.load(stops + tl.program_id(0) * MAX_WIDTH + steps, steps < width, 2**30))
     )

@@ -8,7 +8,7 @@ import triton.language as tl
 from torch import Tensor, nn
 
 from . import tiles
-from .overlap import launch_options, prefetch, start_next, wait
+from .overlap import launch_options, take_turn
 from .run import Run, first_slot, ring_position
 
 
@@ -35,7 +35,9 @@ def project_into_cache(hidden: Tensor, to_qkv: nn.Linear, cache: Tensor, run: Ru
     return queries
 
 
-def _launch(hidden: Tensor, weight: Tensor, bias: Tensor | None, result: Tensor, tile: tiles.Tile, **more: Any) -> None:
+def _launch(
+    hidden: Tensor, weight: Tensor, bias: Tensor | None, result: Tensor, tile: tiles.Linear, **more: Any
+) -> None:
     _linear[triton.cdiv(len(weight), tile.outputs), triton.cdiv(len(hidden), tile.slots), tile.parts](
         hidden,
         weight,
@@ -47,8 +49,9 @@ def _launch(hidden: Tensor, weight: Tensor, bias: Tensor | None, result: Tensor,
         tile.outputs,
         tile.step,
         tile.parts,
+        tile.stages == 0,
         num_warps=tile.warps,
-        num_stages=tile.stages,
+        num_stages=tile.stages or 1,
         **launch_options(hidden.device),
         **more,
     )
@@ -67,6 +70,7 @@ def _linear(
     TILE_OUTPUTS: tl.constexpr,
     STEP: tl.constexpr,
     PARTS: tl.constexpr,
+    HOLD: tl.constexpr,
     EARLY: tl.constexpr,
     GATED: tl.constexpr = False,
     cache: tl.tensor = None,
@@ -76,8 +80,6 @@ def _linear(
     SIDE: tl.constexpr = None,
     CAPACITY: tl.constexpr = None,
 ) -> None:
-    start_next(EARLY)
-    prefetch(weight, OUTPUTS * INPUTS, EARLY)
     first_output, part = tl.program_id(0) * TILE_OUTPUTS, tl.program_id(2)
     outputs = first_output + tl.arange(0, TILE_OUTPUTS)
     slots = tl.program_id(1) * TILE_SLOTS + tl.arange(0, TILE_SLOTS)
@@ -85,19 +87,17 @@ def _linear(
     # Interleaving the two halves puts each value beside its gate.
     units = outputs // 2 + outputs % 2 * (OUTPUTS // 2) if GATED else outputs
     if bias is not None:
-        offsets = tl.load(bias + units[None, :], real_outputs).to(tl.float32)
+        offsets = tl.load(bias + units[None, :], real_outputs)
     if cache is not None:
         rows = tl.minimum(slots, count - 1) // width
         positions = ring_position(first_slot(cursor, rows // texts, width, SIDE) + slots % width, CAPACITY)
     inputs = part * (INPUTS // PARTS) + tl.arange(0, STEP)
-    hidden += slots[:, None] * INPUTS + inputs[None, :]
     weight += units[None, :] * INPUTS + inputs[:, None]
-    wait(EARLY)
-
-    total = tl.zeros((TILE_SLOTS, TILE_OUTPUTS), tl.float32)
-    for done in range(0, INPUTS // PARTS, STEP):
-        left, right = tl.load(hidden + done, real_slots, 0.0), tl.load(weight + done, real_outputs, 0.0)
-        total = tl.dot(left, right, total, input_precision="tf32x3")  # only for float32, and as exact
+    if TILE_SLOTS == 1:
+        total = _times_one_slot(hidden + slots * INPUTS + inputs, weight, real_outputs, INPUTS // PARTS, EARLY)
+    else:
+        hidden += slots[:, None] * INPUTS + inputs[None, :]
+        total = _times_slots(hidden, real_slots, weight, real_outputs, INPUTS // PARTS, HOLD, EARLY)
     if bias is not None:
         total += offsets
 
@@ -117,3 +117,52 @@ def _linear(
         in_queries = result + slots[:, None] * INPUTS + outputs[None, :]
         tl.store(in_cache, total, real_slots & real_outputs & (channels >= 0))
         tl.store(in_queries, total, real_slots & (outputs[None, :] < INPUTS))
+
+
+@triton.jit
+def _times_slots(
+    hidden: tl.tensor,
+    real_slots: tl.tensor,
+    weight: tl.tensor,
+    real_outputs: tl.tensor,
+    LENGTH: tl.constexpr,
+    HOLD: tl.constexpr,
+    EARLY: tl.constexpr,
+) -> tl.tensor:
+    """`hidden` (slots, step) and `weight` (step, outputs) point at the first step of `LENGTH` inputs."""
+    STEP: tl.constexpr = weight.shape[0]
+    total = tl.zeros((hidden.shape[0], weight.shape[1]), tl.float32)
+    if HOLD:
+        held = _load_steps(weight, real_outputs, LENGTH, STEP)
+        take_turn(EARLY)
+        lefts = _load_steps(hidden, real_slots, LENGTH, STEP)
+        for index in tl.static_range(LENGTH // STEP):
+            total = tl.dot(lefts[index], held[index], total, input_precision="tf32x3")
+    else:
+        take_turn(EARLY)
+        for done in range(0, LENGTH, STEP):
+            left, right = tl.load(hidden + done, real_slots, 0.0), tl.load(weight + done, real_outputs, 0.0)
+            total = tl.dot(left, right, total, input_precision="tf32x3")  # only for float32, and as exact
+    return total
+
+
+@triton.jit
+def _times_one_slot(
+    hidden: tl.tensor, weight: tl.tensor, real_outputs: tl.tensor, LENGTH: tl.constexpr, EARLY: tl.constexpr
+) -> tl.tensor:
+    """Without tensor cores, which would pad the slot to 16. The weights wait in registers for `hidden` (step,)."""
+    STEP: tl.constexpr = weight.shape[0]
+    held = _load_steps(weight, real_outputs, LENGTH, STEP)
+    take_turn(EARLY)
+    products = tl.zeros(weight.shape, tl.float32)
+    for index in tl.static_range(LENGTH // STEP):
+        products += held[index].to(tl.float32) * tl.load(hidden[:, None] + index * STEP).to(tl.float32)
+    return tl.sum(products, 0, keep_dims=True)
+
+
+@triton.jit
+def _load_steps(first: tl.tensor, real: tl.tensor, LENGTH: tl.constexpr, STEP: tl.constexpr) -> Any:
+    steps = ()
+    for done in tl.static_range(0, LENGTH, STEP):
+        steps += (tl.load(first + done, real, 0.0),)  # type: ignore[assignment]
+    return steps

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from ...models import SlotInputs
 from ...models.blocks import Branch
-from .overlap import launch_options, start_next, wait
+from .overlap import launch_options, take_turn
 from .run import Run, first_slot
 
 
@@ -66,7 +66,7 @@ def _embed(
     PADDED: tl.constexpr,
     EARLY: tl.constexpr,
 ) -> None:
-    start_next(EARLY)
+    take_turn(EARLY)
     row, channels = tl.program_id(0) // width, tl.arange(0, PADDED)
     real = channels < DIM
     slot = first_slot(cursor, row // texts, width, SIDE) + tl.program_id(0) % width
@@ -93,12 +93,11 @@ def _add(
     PADDED: tl.constexpr,
     EARLY: tl.constexpr,
 ) -> None:
-    start_next(EARLY)
     channels = tl.arange(0, PADDED)
     real = channels < DIM
     change, factor = tl.load(bias + channels, real, 0.0).to(tl.float32), tl.load(scale + channels, real, 0.0)
     gain, shift = tl.load(norm_weight + channels, real), tl.load(norm_bias + channels, real)
-    wait(EARLY)
+    take_turn(EARLY)
     hidden = tl.load(stream + tl.program_id(0) * DIM + channels, real, 0.0)
     for part in tl.static_range(PARTS):
         change += tl.load(parts + (part * tl.num_programs(0) + tl.program_id(0)) * DIM + channels, real, 0.0)
