@@ -19,19 +19,21 @@ MODES: dict[str, tuple[Callable[[NuwaLipInpaintPipeline], object], float | None]
 }
 
 
-def peak_gigabytes(switch_on: Callable[[NuwaLipInpaintPipeline], object]) -> float:
+def peak_gigabytes(switch_on: Callable[[NuwaLipInpaintPipeline], object]) -> tuple[float, float]:
+    """Of tensors, and of all that torch reserves."""
     pipeline = published_size(GPU, torch.float16).to("cpu", silence_dtype_warnings=True)
     gc.collect()
+    torch.cuda.empty_cache()
     torch.cuda.reset_peak_memory_stats()
     switch_on(pipeline)
-    for photo, prompt in photos()[:2]:
+    for photo, prompt in photos()[:2]:  # the second call records the encoders' graphs
         pipeline(photo, box_mask(), prompt)
-    return torch.cuda.max_memory_allocated() / 1e9
+    return torch.cuda.max_memory_allocated() / 1e9, torch.cuda.max_memory_reserved() / 1e9
 
 
 if __name__ == "__main__":
-    print(f"{hardware(GPU)}\n\n| | Peak | Target |\n|---|---|---|")
+    print(f"{hardware(GPU)}\n\n| | Peak | Reserved | Target |\n|---|---|---|---|")
     for name, (switch_on, most) in MODES.items():
-        peak = peak_gigabytes(switch_on)
+        peak, reserved = peak_gigabytes(switch_on)
         verdict = f"under {most} GB: {'met' if peak < most else 'SHORT'}" if most else ""
-        print(f"| {name} | {peak:.2f} GB | {verdict} |", flush=True)
+        print(f"| {name} | {peak:.2f} GB | {reserved:.2f} GB | {verdict} |", flush=True)

@@ -30,7 +30,8 @@ def floor_seconds_a_pass(pipeline: NuwaLipInpaintPipeline) -> float:
     memory = config.grid_size**2 + (config.image_size // config.patch_size) ** 2
     memory += pipeline.text_encoder.config.max_position_embeddings
     size = (weights + 2 * config.decoder_layers * memory * config.dim) * model.dtype.itemsize
-    return seconds(torch.ones(size // 4, device=pipeline.device).sum, repeats=20)
+    values, reads = torch.ones(size // 4, device=pipeline.device), 1 if pipeline.device.type == "cpu" else 20
+    return seconds(lambda: [values.sum() for _ in range(reads)], repeats=20) / reads
 
 
 def stable_diffusion(device: torch.device, dtype: torch.dtype) -> StableDiffusionInpaintPipeline:

@@ -4,28 +4,38 @@ A GPU runs everything by default. A CPU runs the starter, and the rest on reques
 """
 
 import argparse
+import os
 import resource
+import shutil
 import statistics
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
+from typing import Any
+from unittest import mock
 
 import numpy as np
 import peers
 import torch
 from harness import box_mask, hardware, photos, published_size, seconds
 from PIL import Image, ImageDraw
+from torch import Tensor
 
-from nuwa_lip_diffusers import NuwaLipInpaintPipeline
+from nuwa_lip_diffusers import MPS2SModel, NuwaLipInpaintPipeline
 from nuwa_lip_diffusers.loading import best_device, load_pipeline
 from nuwa_lip_diffusers.models import shrink_mask
 from nuwa_lip_diffusers.models.linear import packed_weights
-from nuwa_lip_diffusers.sampling import Draft, Settings, draw_noise
-from nuwa_lip_diffusers.sampling.graphs import replayer_for
+from nuwa_lip_diffusers.sampling import Draft, Settings, draw_noise, graphs_for
+from nuwa_lip_diffusers.sampling.graphs import Replayer
 
 HOLE_CELLS = 361
 ON_GPU = best_device().type == "cuda"
+
+Items = list[tuple[Image.Image, str]]  # photos with their prompts
 
 
 def row(
@@ -50,28 +60,62 @@ def strokes_mask() -> Image.Image:
     return mask
 
 
+def batches(size: int) -> list[Items]:
+    return [[scene] for scene in photos()] if size == 1 else [(photos() * size)[:size]]
+
+
+def call(pipeline: NuwaLipInpaintPipeline, items: Items, mask: Image.Image, **options: int) -> None:
+    images, prompts = zip(*items, strict=True)
+    pipeline(list(images), mask, prompts, generator=torch.Generator(pipeline.device).manual_seed(0), **options)
+
+
 def call_seconds(
     pipeline: NuwaLipInpaintPipeline, mask: Image.Image, batch: int = 1, scenes: int = 4, **options: int
 ) -> float:
     """The mean time for an image, over the photos."""
-
-    def call(items: list[tuple[Image.Image, str]]) -> None:
-        images, prompts = zip(*items, strict=True)
-        pipeline(list(images), mask, prompts, generator=torch.Generator(pipeline.device).manual_seed(0), **options)
-
-    batches = [[scene] for scene in photos()[:scenes]] if batch == 1 else [(photos() * batch)[:batch]]
-    repeats = 3 if ON_GPU or len(batches) == 4 else 1
-    return statistics.mean(seconds(lambda items=items: call(items), repeats, ON_GPU) for items in batches) / batch
+    calls = [partial(call, pipeline, items, mask, **options) for items in batches(batch)[:scenes]]
+    repeats = 5 if ON_GPU else 3 if len(calls) == 4 else 1
+    return statistics.mean(seconds(each, repeats, ON_GPU) for each in calls) / batch
 
 
-def count_passes(pipeline: NuwaLipInpaintPipeline, **options: int) -> float:
-    """The mean number of decoder passes for the 361-cell hole. The hook switches CUDA graphs off."""
-    calls = []
-    hook = pipeline.transformer.norm_out.register_forward_hook(lambda *_: calls.append(1))
-    for photo, prompt in photos():
-        pipeline(photo, box_mask(), prompt, generator=torch.Generator().manual_seed(0), **options)
-    hook.remove()
-    return len(calls) / len(photos())
+@contextmanager
+def after_each_advance(follow: Callable[[Draft, int], object]) -> Iterator[None]:
+    """Call `follow(draft, passes)` whenever the sampler has queued some passes."""
+    replay, advance = Replayer.advance, Draft.advance
+
+    def replayed(replayer: Replayer, model: MPS2SModel, width: int, passes: int) -> None:
+        replay(replayer, model, width, passes)
+        follow(replayer.resident, passes)
+
+    def advanced(draft: Draft, *arguments: Any, **options: Any) -> None:
+        advance(draft, *arguments, **options)
+        follow(draft, 1)
+
+    with mock.patch.object(*((Replayer, "advance", replayed) if ON_GPU else (Draft, "advance", advanced))):
+        yield
+
+
+def record_pace(pipeline: NuwaLipInpaintPipeline, batch: int = 1, **options: int) -> tuple[float, list[list[Tensor]]]:
+    """For the 361-cell hole: the mean number of passes in a call, and each call's cursors after each look."""
+    counts, paces = [], []
+    with after_each_advance(lambda draft, passes: (counts.append(passes), paces[-1].append(draft.cursor.clone()))):
+        for items in batches(batch):
+            paces.append([])
+            call(pipeline, items, box_mask(), **options)
+    return sum(counts) / len(paces), paces
+
+
+def projected_seconds(pipeline: NuwaLipInpaintPipeline, paces: list[list[Tensor]]) -> float:
+    """An image, in whole calls whose cursors are put where another model's stood, so that they run its passes."""
+    batch = len(paces[0][0])
+
+    def follow(items: Items, pace: list[Tensor]) -> None:
+        cursors = iter(pace)
+        with after_each_advance(lambda draft, _: draft.cursor.copy_(next(cursors))):
+            call(pipeline, items, box_mask())
+
+    calls = list(zip(batches(batch), paces, strict=True))[: None if ON_GPU else 1]
+    return statistics.mean(seconds(partial(follow, *each), 5 if ON_GPU else 1, ON_GPU) for each in calls) / batch
 
 
 def pass_seconds(pipeline: NuwaLipInpaintPipeline, width: int) -> float:
@@ -82,13 +126,13 @@ def pass_seconds(pipeline: NuwaLipInpaintPipeline, width: int) -> float:
     context = model.encode(tokens, hole, pixels, pipeline.encode_prompt("a").to(model.dtype))
     noise = draw_noise(hole, model.config.codebook_size, [None])
     draft = Draft.start(model, context, tokens, hole, noise, Settings(128, 1.0, 1.0))
-    replayer, passes = replayer_for(model, draft), 100 if ON_GPU else 1
+    graphs, passes = graphs_for(model, pipeline.vqvae, True), 30 if ON_GPU else 1
 
     def run() -> None:
         draft.cursor.fill_(512)
-        replayer.advance(model, draft, width, passes) if replayer else draft.advance(model, width, 512 + width)
+        replayer.advance(model, width, passes) if replayer else draft.advance(model, width, 512 + width)
 
-    with packed_weights(model.decoder):
+    with graphs.replayer(model, draft) if graphs else packed_weights(model) as replayer:
         return seconds(run, repeats=9) / passes
 
 
@@ -100,9 +144,10 @@ def report_passes(name: str, pipeline: NuwaLipInpaintPipeline, targets: dict[int
 
 
 def report_starter(pipeline: NuwaLipInpaintPipeline) -> float:
-    call_seconds(pipeline, box_mask(4), scenes=1)
+    first = seconds(partial(call, pipeline, batches(1)[0], box_mask()), 1, False)
+    row("Starter: the first call", first, "s", "with an empty kernel cache" if ON_GPU else "")
     default = call_seconds(pipeline, box_mask())
-    note = f"{count_passes(pipeline):.0f} passes, {pipeline.transformer.dtype}"
+    note = f"{record_pace(pipeline)[0]:.0f} passes, {pipeline.transformer.dtype}"
     row("Starter: 361 cells, default settings", default, "s", note, most=on_gpu(0.06))
     if not ON_GPU:
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
@@ -115,7 +160,13 @@ def report_starter(pipeline: NuwaLipInpaintPipeline) -> float:
     for name, mask in {"a small box": box_mask(4), "strokes": strokes_mask(), "the full frame": box_mask(32)}.items():
         cells = int(shrink_mask(torch.from_numpy(np.array(mask)), 8).sum())
         row(f"Starter: {name}", call_seconds(pipeline, mask, scenes=2), "s", f"{cells} cells")
+    unseen = [(photo.resize((4000, 3000)), prompt) for photo, prompt in photos()[:1]]
+    row("Starter: 12 MP", seconds(partial(call, pipeline, unseen, box_mask(8).resize((4000, 3000)))), "s")
     report_passes("Starter", pipeline, {1: None, 128: None})
+    if ON_GPU:
+        pipeline.disable_fused_kernels()
+        row("Starter: without the fused kernels", call_seconds(pipeline, box_mask()), "s")
+        pipeline.enable_fused_kernels()
     return default
 
 
@@ -124,15 +175,14 @@ def report_first_use() -> None:
     with tempfile.TemporaryDirectory() as folder:
         photo.save(Path(folder, "photo.png"))
         box_mask().save(Path(folder, "mask.png"))
-        command = [str(Path(sys.executable).with_name("nuwa-lip")), "inpaint", "photo.png", "mask.png", prompt]
+        command = [shutil.which("nuwa-lip"), "inpaint", "photo.png", "mask.png", prompt]
         outputs = (["-o", f"{index}.png"] for index in range(3))
-        cold = seconds(
-            lambda: subprocess.run(command + next(outputs), cwd=folder, check=True, capture_output=True), 3, False
-        )
+        run = partial(subprocess.run, cwd=folder, check=True, capture_output=True)
+        cold = seconds(lambda: run(command + next(outputs)), 1 if ON_GPU else 3, False)
     row("Starter: `nuwa-lip inpaint`, a new process", cold, "s", "nothing is compiled")
 
 
-def report_published(starter: NuwaLipInpaintPipeline) -> tuple[float, float]:
+def report_published(starter: NuwaLipInpaintPipeline) -> tuple[float, float | None]:
     """The projected time for one image, and for an image at batch 8."""
     pipeline = published_size(starter.device, starter.transformer.dtype)
     report_passes("Published size", pipeline, {1: on_gpu(1.0), 128: on_gpu(1.6)})
@@ -142,15 +192,15 @@ def report_published(starter: NuwaLipInpaintPipeline) -> tuple[float, float]:
     row("Published size: speed-up at lookahead 1", authors / worst, "x", f"over {authors:.0f} s", least=on_gpu(100))
 
     # Random weights say nothing about pass counts, so the starter's count is put on this model's clock.
-    lookahead = 128 if ON_GPU else 24
-    passes = count_passes(starter, lookahead=lookahead, guidance_scale=1)
-    fixed = call_seconds(pipeline, box_mask(1), scenes=1)
-    projected = fixed + passes * pass_seconds(pipeline, lookahead)
+    passes, paces = record_pace(starter, guidance_scale=1)
+    projected = projected_seconds(pipeline, paces)
     row("Published size: projection", projected, "s", f"the starter's {passes:.0f} passes", most=on_gpu(0.15))
     if not ON_GPU:
-        return projected, worst
-    batched = call_seconds(pipeline, box_mask(), batch=8, lookahead=1)
-    row("Published size: batch 8, lookahead 1, an image", batched, "s")
+        return projected, None
+    row("Published size: batch 8, lookahead 1, an image", call_seconds(pipeline, box_mask(), 8, lookahead=1), "s")
+    passes, paces = record_pace(starter, 8, guidance_scale=1)
+    batched = projected_seconds(pipeline, paces)
+    row("Published size: projection at batch 8, an image", batched, "s", f"the starter's {passes:.0f} passes")
     return projected, batched
 
 
@@ -176,7 +226,8 @@ def main() -> None:
     print(f"{hardware(best_device())}\n\n| | Measured | Note | Target |\n|---|---|---|---|")
     starter = load_pipeline()
     starter.set_progress_bar_config(disable=True)
-    ours = "Starter", report_starter(starter), None
+    with tempfile.TemporaryDirectory() as empty, mock.patch.dict(os.environ, TRITON_CACHE_DIR=empty):
+        ours = "Starter", report_starter(starter), None
     report_first_use()
     if arguments.published:
         ours = "Projection", *report_published(starter)

@@ -136,3 +136,12 @@ def test_half_precision_is_as_close_to_float32_as_pytorchs(dtype):
     model, inputs = placed(model, inputs, dtype)
     ours, theirs = fused_logits(model, inputs, [128, 1]), plain_logits(model, inputs)
     assert (ours - expected).norm() <= (theirs - expected).norm()
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize(("images", "widths"), [(1, [1] * 3 + [128]), (1, [16, 100]), (3, [128])])
+def test_every_tile_of_the_published_width(images, widths):
+    torch.manual_seed(0)
+    model = MPS2SModel(64, text_dim=8, patch_size=4, token_encoder_layers=0, patch_encoder_layers=0, decoder_layers=2)
+    model, inputs = placed(model.eval(), scene(3, images, 1, grid=32))
+    torch.testing.assert_close(fused_logits(model, inputs, widths), plain_logits(model, inputs), atol=2e-4, rtol=0)

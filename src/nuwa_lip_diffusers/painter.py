@@ -1,6 +1,7 @@
 """Running the models on batches of square windows until every canvas is filled."""
 
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import count
 from typing import Any
@@ -10,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from transformers import CLIPModel
 
-from .models import DFVQGANModel, Encoding, MPS2SModel, blank
+from .models import DFVQGANModel, Encoding, MPS2SModel, blank, shrink_mask
 from .photos import Canvas, Window
 from .ranking import clip_similarity
 from .sampling import Draft, Graphs, Settings, draw_noise, settle
@@ -80,18 +81,24 @@ class Painter:
         crops, holes = zip(*(job.canvases[0].crop(window) for job, window in batch), strict=True)
         mask = torch.from_numpy(np.stack(holes)).to(self.device)
         pixels = blank(torch.from_numpy(np.stack(crops)).to(self.device).permute(0, 3, 1, 2), mask)
+        noise = self._noise(jobs, mask)  # first, since it waits for the device, and the encoders need not
 
-        dtype = self.vqvae.dtype
-        encoding: Encoding = self._run(self.vqvae, pixels.to(dtype), mask, known_only=True, stage="encode")
-        _require_finite(encoding.latents.isfinite().all(), "vqvae", dtype)
-        tokens = self._sample(jobs, encoding, pixels, shares).unflatten(0, (len(jobs), -1))
+        encoding: Encoding = self._run(self.vqvae, pixels.to(self.vqvae.dtype), mask, known_only=True, stage="encode")
+        draft = self._draft(jobs, encoding, pixels, noise)
+        with ThreadPoolExecutor(1) as spare_time:  # the host's, while the device samples
+            for job, window in () if tokens_only else batch:
+                for canvas in job.canvases:
+                    spare_time.submit(canvas.prepare, window)
+            tokens = self._settle(draft, shares).unflatten(0, (len(jobs), -1))
+        _require_finite(encoding.latents.isfinite().all(), "vqvae", self.vqvae)
+        _require_finite(draft.finite, "transformer or text_encoder", self.transformer)
         if tokens_only and self.num_candidates == 1:
             return tokens, None
 
         # One sample of every window at a time, so that all of them share the encoder's features.
         decoded = [self._run(self.vqvae, codes, encoding, stage="decode") for codes in tokens.unbind(1)]
         pictures = torch.stack(decoded, dim=1)
-        _require_finite(pictures.isfinite().all(), "vqvae", dtype)
+        _require_finite(pictures.isfinite().all(), "vqvae", self.vqvae)
         pictures = pictures.float().clamp(-1, 1)
         if self.num_candidates == 1:
             return tokens, pictures
@@ -99,31 +106,23 @@ class Painter:
         windows = torch.arange(len(jobs), device=best.device)[:, None]
         return tokens[windows, best], pictures[windows, best]
 
-    def _sample(self, jobs: list[Job], encoding: Encoding, pixels: Tensor, shares: tuple[float, float]) -> Tensor:
-        model, dtype = self.transformer, self.transformer.dtype
-        texts = torch.stack([job.text_states for job in jobs]).to(self.device, dtype)
+    def _noise(self, jobs: list[Job], mask: Tensor) -> Tensor:
         generators = [generator for job in jobs for generator in job.generators for _ in range(self.num_candidates)]
-        tokens, cell_mask = (
-            part.repeat_interleave(len(generators) // len(jobs), dim=0)
-            for part in (encoding.tokens, encoding.cell_mask)
-        )
-        draft = Draft.start(
-            model,
-            self._run(model, encoding.tokens, encoding.cell_mask, pixels.to(dtype), texts, stage="encode"),
-            tokens,
-            cell_mask,
-            draw_noise(cell_mask, model.config.codebook_size, generators),
-            self.settings,
-        )
-        before, after = shares
-        settle(
-            model,
-            draft,
-            self.settings.lookahead,
-            lambda share: self.watch(before + share * (after - before), draft.tokens),
-            self.graphs,
-        )
-        _require_finite(draft.finite, "transformer or text_encoder", dtype)
+        cell_mask = shrink_mask(mask, self.vqvae.cell_size).repeat_interleave(len(generators) // len(jobs), dim=0)
+        return draw_noise(cell_mask, self.transformer.config.codebook_size, generators)
+
+    def _draft(self, jobs: list[Job], encoding: Encoding, pixels: Tensor, noise: Tensor) -> Draft:
+        model, dtype, cells = self.transformer, self.transformer.dtype, (encoding.tokens, encoding.cell_mask)
+        texts = torch.stack([job.text_states for job in jobs]).to(self.device, dtype)
+        context = self._run(model, *cells, pixels.to(dtype), texts, stage="encode")
+        tokens, cell_mask = (part.repeat_interleave(len(noise) // len(jobs), dim=0) for part in cells)
+        return Draft.start(model, context, tokens, cell_mask, noise, self.settings)
+
+    def _settle(self, draft: Draft, shares: tuple[float, float]) -> Tensor:
+        def stop(share: float) -> bool:
+            return self.watch(shares[0] + share * (shares[1] - shares[0]), draft.tokens)
+
+        settle(self.transformer, draft, self.settings.lookahead, stop, self.graphs)
         return draft.tokens.clone()  # the next draft may move into this one's memory
 
     def _run(self, model: nn.Module, *inputs: Any, **options: Any) -> Any:
@@ -134,11 +133,12 @@ class Painter:
         assert self.clip is not None
         text_ids = torch.stack([job.clip_ids for job in jobs if job.clip_ids is not None]).to(self.device)
         scores = clip_similarity(self.clip, text_ids, pictures).unflatten(1, (-1, self.num_candidates))
-        _require_finite(scores.isfinite().all(), "clip", self.clip.dtype)
+        _require_finite(scores.isfinite().all(), "clip", self.clip)
         return scores.argmax(-1) + self.num_candidates * torch.arange(scores.shape[1], device=scores.device)
 
 
-def _require_finite(finite: Tensor, component: str, dtype: torch.dtype) -> None:
+def _require_finite(finite: Tensor, component: str, model: Any) -> None:
     if not finite:
+        dtype = model.dtype
         advice = "its weights may be damaged" if dtype == torch.float32 else "load it with dtype=torch.float32"
         raise FloatingPointError(f"The {component} gave values that are not finite in {dtype}: {advice}.")

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 SIDES = ("left", "top", "right", "bottom")
 TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl")
+PHOTOS_WORTH_COMPILING = 64  # on a GPU, the kernels take seconds to compile and save a tenth of one a photo
 PIPELINE_OPTIONS = ("negative_prompt", "guidance_scale", "top_k", "temperature", "num_candidates", "padding_mask_crop")
 
 
@@ -53,7 +54,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     tasks, failures = _plan(arguments)
     seed = random.randrange(2**32) if arguments.seed is None else arguments.seed
-    fill = _filler(arguments, seed)
+    fill = _filler(arguments, seed, len(tasks))
     if arguments.image.is_dir():
         return _run_folder(tasks, failures, fill, arguments, seed)
     if failures:
@@ -106,7 +107,7 @@ def _mask_and_prompts(arguments: argparse.Namespace) -> tuple[Path | None, str |
     return Path(mask) if mask else None, arguments.prompts or prompt or ""
 
 
-def _filler(arguments: argparse.Namespace, seed: int) -> Callable[[list["Job"]], list["Photo"]]:
+def _filler(arguments: argparse.Namespace, seed: int, photos: int) -> Callable[[list["Job"]], list["Photo"]]:
     """A function that fills a batch. It loads the model when first called, so bad files are reported at once."""
 
     @cache
@@ -117,6 +118,8 @@ def _filler(arguments: argparse.Namespace, seed: int) -> Callable[[list["Job"]],
         if not isinstance(pipe, NuwaLipInpaintPipeline):
             raise ValueError(f"{arguments.model} is a {type(pipe).__name__}, not a NÜWA-LIP pipeline")
         loading.prepare_ranking(pipe, arguments.num_candidates)
+        if photos < PHOTOS_WORTH_COMPILING:
+            pipe.disable_fused_kernels()
         pipe.set_progress_bar_config(disable=arguments.image.is_dir() or None)  # None: only on a terminal
         return pipe
 

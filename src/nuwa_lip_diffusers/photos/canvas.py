@@ -1,7 +1,8 @@
 """One result in the making: windows go out to the model, and fills come back."""
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 from numbers import Integral
 from typing import Any
 
@@ -12,10 +13,25 @@ from .decoding import check_size
 from .geometry import Box, bounding_box, frame_of, resample, resample_hole
 from .photo import Photo, read_photo
 from .pixels import LUMA, colour_channels, colours_to_rgb, from_unit, rgb_to_cmyk, white
-from .seams import EdgeBand, blend, spread
+from .seams import EdgeBand, Seam, spread
 from .windows import Window, plan_rounds, plan_single
 
 BAND = 4  # the width, in the model's pixels, of the band inside the mask's edge that is matched to the photo
+
+
+@dataclass
+class View:
+    """A window at the model's size."""
+
+    colours: np.ndarray  # (side, side, C), the photo's colour channels in [0, 1], 0 in the hole
+    hole: np.ndarray  # (side, side) bool
+
+    @cached_property
+    def seam(self) -> tuple[tuple[slice, slice], Seam]:
+        """Where the fill is blended, and with what."""
+        frame = frame_of(self.hole)
+        box = (bounding_box(self.hole) or frame).grown(8).within(frame).slices
+        return box, Seam(self.colours[box], self.hole[box])
 
 
 class Canvas:
@@ -40,25 +56,32 @@ class Canvas:
         self.photo, self.side, self.paste_back = photo, side, paste_back
         self.rounds = [[plan_single(hole, side, margin)]] if single_window else plan_rounds(hole, side, margin)
         self._pixels, self._unfilled = photo.pixels, hole  # both are copied at the first paste
-        self._views: dict[Window, tuple[np.ndarray, np.ndarray]] = {}
+        self._views: dict[Window, View] = {}
 
     def crop(self, window: Window) -> tuple[np.ndarray, np.ndarray]:
         """The model's input: float32 (side, side, 3) in [-1, 1], 0 in the hole, and that hole, bool (side, side)."""
-        colours, hole = self._views[window] = self._view(window)
-        return np.where(hole[..., None], np.float32(0), colours_to_rgb(colours).clip(0, 1) * 2 - 1), hole
+        view = self._views[window] = self._view(window)
+        return np.where(view.hole[..., None], np.float32(0), colours_to_rgb(view.colours).clip(0, 1) * 2 - 1), view.hole
+
+    def prepare(self, window: Window) -> None:
+        """Optional: do the part of `paste` that needs no fill, while the model is at work."""
+        if window not in self._views:
+            self._views[window] = self._view(window)
+        if self.paste_back:
+            _ = self._views[window].seam
 
     def paste(self, window: Window, decoded: np.ndarray) -> None:
         """Take the decoder's whole output for a window, float32 (side, side, 3) in [-1, 1]."""
-        colours, hole = self._views.pop(window) if window in self._views else self._view(window)
+        view = self._views.pop(window) if window in self._views else self._view(window)
         if self._pixels is self.photo.pixels:
             self._pixels, self._unfilled = self._pixels.copy(), _sparse_copy(self._unfilled)
-        fill = _match_channels(decoded / 2 + 0.5, colours, hole)
+        fill = _match_channels(decoded / 2 + 0.5, view.colours, view.hole)
         if not self.paste_back:
             region = window.square.within(frame_of(self._pixels))
             self._write(fill, window, region, np.ones((region.height, region.width), bool))
         elif core := bounding_box(self._unfilled, window.core):
-            box = (bounding_box(hole) or frame_of(hole)).grown(8).within(frame_of(hole)).slices
-            fill[box] = blend(fill[box], colours[box], hole[box])
+            box, seam = view.seam
+            fill[box] = seam.blend(fill[box])
             region = core.grown(2).within(frame_of(self._pixels))  # with the pixels that the fill must meet
             target = np.zeros((region.height, region.width), bool)
             target[core.moved(-region.left, -region.top).slices] = self._unfilled[core.slices]
@@ -69,15 +92,14 @@ class Canvas:
     def result(self) -> Photo:
         return replace(self.photo, pixels=self._pixels)
 
-    def _view(self, window: Window) -> tuple[np.ndarray, np.ndarray]:
-        """The window at the model's size: the photo's colour channels in [0, 1], 0 in the hole, and the hole."""
+    def _view(self, window: Window) -> View:
         box = window.square.within(frame_of(self._pixels))
         width, height = self._scaled_size(window)
         hole = resample_hole(self._unfilled[box.slices], (width, height))
         pixels = resample(self._pixels[box.slices], (width, height)) / white(self._pixels.dtype)
         colours = np.where(hole[..., None], np.float32(0), colour_channels(pixels, self.photo.mode))
         padding = ((0, self.side - height), (0, self.side - width))
-        return np.pad(colours, (*padding, (0, 0)), mode="symmetric"), np.pad(hole, padding, mode="symmetric")
+        return View(np.pad(colours, (*padding, (0, 0)), mode="symmetric"), np.pad(hole, padding, mode="symmetric"))
 
     def _scaled_size(self, window: Window) -> tuple[int, int]:
         """The size, in the model's pixels, of the part of a window that lies in the photo."""

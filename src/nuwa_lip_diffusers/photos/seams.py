@@ -1,6 +1,6 @@
 """Making a fill meet its photo, by changing the fill alone.
 
-The decoder only approximates the pixels around a hole, so its output, cut at the mask, would show an edge. `blend`
+The decoder only approximates the pixels around a hole, so its output, cut at the mask, would show an edge. A `Seam`
 carries its error at the edge smoothly across the hole, at the model's resolution. `EdgeBand` removes what is
 left at the photo's resolution, in a narrow band, so that its cost follows the hole's outline and not its area.
 """
@@ -13,21 +13,31 @@ FADE = 24  # beside a smooth area, the fill fades in over this many of the model
 SMOOTH = 2 / 255  # an area is smooth if its slope changes by less than about this from pixel to pixel
 
 
-def blend(fill: np.ndarray, photo: np.ndarray, hole: np.ndarray) -> np.ndarray:
-    """`fill`, made to continue `photo` in `hole` (H, W). Both are (H, W, C) in [0, 1]."""
-    if hole.all() or not hole.any():
-        return fill
-    fill, photo = _planes(fill), _planes(photo)
-    clear = (~ndimage.maximum_filter(hole, 3)).astype(np.float32)
-    bends = np.abs(ndimage.laplace(photo, axes=(1, 2))).mean(axis=0) / 2
-    roughness = ndimage.uniform_filter(bends * clear, 7) / np.maximum(ndimage.uniform_filter(clear, 7), 1e-3)
-    stacked = np.concatenate([photo - fill, photo, roughness[None]])
-    error, plain, rough = np.split(_spread_planes(stacked * ~hole, hole), [len(photo), -1])
-    # Texture hides the place where a fill's own pattern begins; a clear sky does not.
-    depth = ndimage.distance_transform_edt(hole).astype(np.float32)
-    progress = np.minimum(depth / min(FADE, depth.max()), 1)
-    hidden = (1 - progress**2 * (3 - 2 * progress)) / (1 + np.square(np.square(rough / SMOOTH)))
-    return (hidden * plain + (1 - hidden) * (fill + error)).transpose(1, 2, 0)
+class Seam:
+    """What a fill must meet: `photo` (H, W, C) in [0, 1] around `hole` (H, W). Most of the work needs no fill."""
+
+    def __init__(self, photo: np.ndarray, hole: np.ndarray) -> None:
+        self.photo, self.hole = _planes(photo), hole
+        self.has_edge = hole.any() and not hole.all()
+        if not self.has_edge:
+            return
+        clear = (~ndimage.maximum_filter(hole, 3)).astype(np.float32)
+        bends = np.abs(ndimage.laplace(self.photo, axes=(1, 2))).mean(axis=0) / 2
+        roughness = ndimage.uniform_filter(bends * clear, 7) / np.maximum(ndimage.uniform_filter(clear, 7), 1e-3)
+        plain, rough = np.split(_spread_planes(np.concatenate([self.photo, roughness[None]]) * ~hole, hole), [-1])
+        # Texture hides the place where a fill's own pattern begins; a clear sky does not.
+        depth = ndimage.distance_transform_edt(hole).astype(np.float32)
+        progress = np.minimum(depth / min(FADE, depth.max()), 1)
+        hidden = (1 - progress**2 * (3 - 2 * progress)) / (1 + np.square(np.square(rough / SMOOTH)))
+        self.backdrop, self.shown = hidden * plain, 1 - hidden
+
+    def blend(self, fill: np.ndarray) -> np.ndarray:
+        """`fill` (H, W, C) in [0, 1], made to continue the photo."""
+        if not self.has_edge:
+            return fill
+        fill = _planes(fill)
+        error = _spread_planes((self.photo - fill) * ~self.hole, self.hole)
+        return (self.backdrop + self.shown * (fill + error)).transpose(1, 2, 0)
 
 
 def spread(values: np.ndarray, hole: np.ndarray) -> np.ndarray:

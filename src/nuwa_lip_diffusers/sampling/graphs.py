@@ -37,7 +37,8 @@ class Replayer:
                 from . import fused  # needs Triton
 
                 step = partial(fused.advance, model, self.resident, self.inputs, width)
-            step()
+            with torch.cuda.device_of(self.resident.tokens):  # Triton launches on the current device
+                step()
             self.replays[width] = capture(step, self.resident.tokens.device)
             passes -= 1
         for _ in range(passes):

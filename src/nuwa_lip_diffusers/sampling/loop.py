@@ -23,14 +23,13 @@ def settle(
 
     `stop` gets the finished share at each look at the device. If it says so, the unfinished cells keep their guesses.
     """
-    holes = [hole.nonzero()[:, 0].tolist() for hole in draft.cell_mask.flatten(1).cpu()]
-    total = sum(map(len, holes))
     widest = min(MAX_WIDTH, draft.tokens[0].numel())
     lookahead = min(lookahead or default_lookahead(draft), widest)
 
-    cursors = [0] * len(holes)
-    ahead = _holes_ahead(holes, cursors)
     with graphs.replayer(model, draft) if graphs else packed_weights(model) as replayer:
+        holes = [hole.nonzero()[:, 0].tolist() for hole in draft.cell_mask.flatten(1).cpu()]
+        total, cursors = sum(map(len, holes)), [0] * len(holes)
+        ahead = _holes_ahead(holes, cursors)
         while ahead:
             gap = min(hole[0] - cursor for cursor, hole in ahead)  # known cells, which pass in one chunk
             if replayer is None:

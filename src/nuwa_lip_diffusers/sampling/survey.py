@@ -33,7 +33,7 @@ class Survey:
             for weight in layer._parameters.values():
                 if weight is not None:
                     baked_in.append((weight.data_ptr(), weight.dtype))
-                    stock &= weight.data_ptr() % 16 == 0 and (weight.ndim > 2 or weight.is_contiguous())
+                    stock &= weight.ndim > 2 or weight.is_contiguous()
             if "lora_A" in layer._modules:
                 baked_in.append(repr((layer.scaling, layer.active_adapters, layer.disable_adapters, layer.merged)))
                 stock &= layer.merged != layer.disable_adapters

@@ -8,7 +8,7 @@ import triton.language as tl
 from torch import Tensor
 
 from . import tiles
-from .overlap import launch_options, take_turn
+from .overlap import launch_options, load_steps, take_turn
 from .run import Run, first_slot, ring_position
 
 SCALE = tl.constexpr(1.4426950408889634 / 8)  # log2(e) over the root of the head width
@@ -41,9 +41,8 @@ def _attend(kernel: Any, queries: Tensor, keys_values: Tensor, tile: tiles.Atten
     if parts == 1:
         return partial.view_as(queries)
     result = torch.empty_like(queries)
-    _join_parts[triton.cdiv(len(partial), JOINED.value),](
-        partial, log_sums, result, len(partial), parts, triton.next_power_of_2(parts), **options
-    )
+    grid = (triton.cdiv(len(partial), JOINED.value),)
+    _join_parts[grid](partial, log_sums, result, len(partial), parts, num_warps=1, **options)
     return result
 
 
@@ -158,15 +157,18 @@ def _join_parts(
     result: tl.tensor,
     count: tl.tensor,
     PARTS: tl.constexpr,
-    PADDED_PARTS: tl.constexpr,
     EARLY: tl.constexpr,
 ) -> None:
-    entries = tl.program_id(0) * JOINED + tl.arange(0, JOINED)[:, None, None]
-    parts, channels = tl.arange(0, PADDED_PARTS)[None, :, None], tl.arange(0, 64)[None, None, :]
-    real = (entries < count) & (parts < PARTS)
+    entries, channels = tl.program_id(0) * JOINED + tl.arange(0, JOINED)[:, None], tl.arange(0, 64)[None, :]
+    first = tl.minimum(entries, count - 1) * PARTS
     take_turn(EARLY)
-    logs = tl.load(log_sums + entries * PARTS + parts, real, -1e30)
-    mixed = tl.load(partial + (entries * PARTS + parts) * 64 + channels, real, 0.0)
-    weights = tl.exp2(logs - tl.max(logs, 1, keep_dims=True))
-    joined = tl.sum(mixed * weights, 1, keep_dims=True) / tl.sum(weights, 1, keep_dims=True)
-    tl.store(result + entries * 64 + channels, joined, entries < count)
+    logs = load_steps(log_sums + first, None, PARTS, 1)
+    mixes = load_steps(partial + first * 64 + channels, None, PARTS * 64, 64)
+    peak = logs[0]
+    for part in tl.static_range(1, PARTS):
+        peak = tl.maximum(peak, logs[part])
+    joined, total = tl.zeros((JOINED, 64), tl.float32), tl.zeros((JOINED, 1), tl.float32)
+    for part in tl.static_range(PARTS):
+        weight = tl.exp2(logs[part] - peak)
+        joined, total = joined + mixes[part] * weight, total + weight
+    tl.store(result + entries * 64 + channels, joined * (1 / total), entries < count)

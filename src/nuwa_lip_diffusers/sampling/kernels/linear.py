@@ -8,7 +8,7 @@ import triton.language as tl
 from torch import Tensor, nn
 
 from . import tiles
-from .overlap import launch_options, take_turn
+from .overlap import launch_options, load_steps, take_turn
 from .run import Run, first_slot, ring_position
 
 
@@ -47,6 +47,7 @@ def _launch(
         *weight.shape,
         tile.slots,
         tile.outputs,
+        triton.next_power_of_2(tile.outputs),
         tile.step,
         tile.parts,
         tile.stages == 0,
@@ -68,6 +69,7 @@ def _linear(
     INPUTS: tl.constexpr,
     TILE_SLOTS: tl.constexpr,
     TILE_OUTPUTS: tl.constexpr,
+    PADDED: tl.constexpr,
     STEP: tl.constexpr,
     PARTS: tl.constexpr,
     HOLD: tl.constexpr,
@@ -81,9 +83,9 @@ def _linear(
     CAPACITY: tl.constexpr = None,
 ) -> None:
     first_output, part = tl.program_id(0) * TILE_OUTPUTS, tl.program_id(2)
-    outputs = first_output + tl.arange(0, TILE_OUTPUTS)
+    outputs, end = first_output + tl.arange(0, PADDED), tl.minimum(first_output + TILE_OUTPUTS, OUTPUTS)
     slots = tl.program_id(1) * TILE_SLOTS + tl.arange(0, TILE_SLOTS)
-    real_slots, real_outputs = (slots < count)[:, None], (outputs < OUTPUTS)[None, :]
+    real_slots, real_outputs = (slots < count)[:, None], (outputs < end)[None, :]
     # Interleaving the two halves puts each value beside its gate.
     units = outputs // 2 + outputs % 2 * (OUTPUTS // 2) if GATED else outputs
     if bias is not None:
@@ -102,10 +104,11 @@ def _linear(
         total += offsets
 
     if GATED:
-        value, gate = tl.split(tl.reshape(total, (TILE_SLOTS, TILE_OUTPUTS // 2, 2)))
-        pairs = (first_output // 2 + tl.arange(0, TILE_OUTPUTS // 2))[None, :]
+        value, gate = tl.split(tl.reshape(total, (TILE_SLOTS, PADDED // 2, 2)))
+        pairs = (tl.program_id(0) * (TILE_OUTPUTS // 2) + tl.arange(0, PADDED // 2))[None, :]
+        pairs_end = tl.minimum((tl.program_id(0) + 1) * (TILE_OUTPUTS // 2), OUTPUTS // 2)
         gated = value * gate * (0.5 + 0.5 * tl.erf(gate * 0.7071067811865476))
-        tl.store(result + slots[:, None] * (OUTPUTS // 2) + pairs, gated, real_slots & (pairs < OUTPUTS // 2))
+        tl.store(result + slots[:, None] * (OUTPUTS // 2) + pairs, gated, real_slots & (pairs < pairs_end))
     elif cache is None:
         tl.store(
             result + (part * count + slots[:, None]) * OUTPUTS + outputs[None, :], total, real_slots & real_outputs
@@ -116,7 +119,7 @@ def _linear(
         in_cache = cache + (heads * CAPACITY + positions[:, None]) * 64 + outputs[None, :] % 64
         in_queries = result + slots[:, None] * INPUTS + outputs[None, :]
         tl.store(in_cache, total, real_slots & real_outputs & (channels >= 0))
-        tl.store(in_queries, total, real_slots & (outputs[None, :] < INPUTS))
+        tl.store(in_queries, total, real_slots & real_outputs & (channels < 0))
 
 
 @triton.jit
@@ -133,9 +136,9 @@ def _times_slots(
     STEP: tl.constexpr = weight.shape[0]
     total = tl.zeros((hidden.shape[0], weight.shape[1]), tl.float32)
     if HOLD:
-        held = _load_steps(weight, real_outputs, LENGTH, STEP)
+        held = load_steps(weight, real_outputs, LENGTH, STEP)
         take_turn(EARLY)
-        lefts = _load_steps(hidden, real_slots, LENGTH, STEP)
+        lefts = load_steps(hidden, real_slots, LENGTH, STEP)
         for index in tl.static_range(LENGTH // STEP):
             total = tl.dot(lefts[index], held[index], total, input_precision="tf32x3")
     else:
@@ -152,17 +155,9 @@ def _times_one_slot(
 ) -> tl.tensor:
     """Without tensor cores, which would pad the slot to 16. The weights wait in registers for `hidden` (step,)."""
     STEP: tl.constexpr = weight.shape[0]
-    held = _load_steps(weight, real_outputs, LENGTH, STEP)
+    held = load_steps(weight, real_outputs, LENGTH, STEP)
     take_turn(EARLY)
     products = tl.zeros(weight.shape, tl.float32)
     for index in tl.static_range(LENGTH // STEP):
         products += held[index].to(tl.float32) * tl.load(hidden[:, None] + index * STEP).to(tl.float32)
     return tl.sum(products, 0, keep_dims=True)
-
-
-@triton.jit
-def _load_steps(first: tl.tensor, real: tl.tensor, LENGTH: tl.constexpr, STEP: tl.constexpr) -> Any:
-    steps = ()
-    for done in tl.static_range(0, LENGTH, STEP):
-        steps += (tl.load(first + done, real, 0.0),)  # type: ignore[assignment]
-    return steps

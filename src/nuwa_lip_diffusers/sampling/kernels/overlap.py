@@ -5,6 +5,7 @@ that its input is ready. Before `take_turn`, a kernel must write nothing, and re
 """
 
 from functools import cache
+from typing import Any
 
 import torch
 import triton
@@ -24,3 +25,12 @@ def take_turn(EARLY: tl.constexpr) -> None:
     if EARLY:
         gdc_wait()
         gdc_launch_dependents()
+
+
+@triton.jit
+def load_steps(first: tl.tensor, real: tl.tensor, LENGTH: tl.constexpr, STEP: tl.constexpr) -> Any:
+    """A tuple of tiles, `STEP` apart. Their loads are all under way before the first is used."""
+    steps = ()
+    for done in tl.static_range(0, LENGTH, STEP):
+        steps += (tl.load(first + done, real, None if real is None else 0.0),)  # type: ignore[assignment]
+    return steps
