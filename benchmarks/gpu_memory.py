@@ -19,6 +19,11 @@ MODES: dict[str, tuple[Callable[[NuwaLipInpaintPipeline], object], float | None]
 }
 
 
+def stop_early(pipeline: NuwaLipInpaintPipeline, step: int, *_: object) -> None:
+    """Both widths of pass have run by then. More passes take no more memory, but minutes with offloading."""
+    pipeline._interrupt = step >= 3 and pipeline.transformer.has_hooks()
+
+
 def peak_gigabytes(switch_on: Callable[[NuwaLipInpaintPipeline], object]) -> tuple[float, float]:
     """Of tensors, and of all that torch reserves."""
     pipeline = published_size(GPU, torch.float16).to("cpu", silence_dtype_warnings=True)
@@ -27,7 +32,7 @@ def peak_gigabytes(switch_on: Callable[[NuwaLipInpaintPipeline], object]) -> tup
     torch.cuda.reset_peak_memory_stats()
     switch_on(pipeline)
     for photo, prompt in photos()[:2]:  # the second call records the encoders' graphs
-        pipeline(photo, box_mask(), prompt)
+        pipeline(photo, box_mask(), prompt, callback_on_step_end=stop_early)
     return torch.cuda.max_memory_allocated() / 1e9, torch.cuda.max_memory_reserved() / 1e9
 
 

@@ -11,6 +11,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -118,6 +119,21 @@ def projected_seconds(pipeline: NuwaLipInpaintPipeline, paces: list[list[Tensor]
     return statistics.mean(seconds(partial(follow, *each), 5 if ON_GPU else 1, ON_GPU) for each in calls) / batch
 
 
+def worst_case_seconds(pipeline: NuwaLipInpaintPipeline, batch: int = 1) -> float:
+    """An image at `lookahead=1`, if no pass settles more than one hole cell. A wide one over known cells might."""
+    holes = shrink_mask(torch.from_numpy(np.array(box_mask())), 8).flatten().nonzero()[:, 0].tolist()
+    settled = 0
+
+    def hold_back(draft: Draft, passes: int) -> None:
+        nonlocal settled
+        cursor = min(int(draft.cursor.min()), holes[min(settled + passes, HOLE_CELLS) - 1] + 1)
+        draft.cursor.fill_(cursor)
+        settled = bisect_left(holes, cursor) % HOLE_CELLS
+
+    with after_each_advance(hold_back):
+        return call_seconds(pipeline, box_mask(), batch, scenes=1, lookahead=1)
+
+
 def pass_seconds(pipeline: NuwaLipInpaintPipeline, width: int) -> float:
     """One pass in the middle of the frame, drawing included, without guidance."""
     model, device = pipeline.transformer, pipeline.device
@@ -155,13 +171,15 @@ def report_starter(pipeline: NuwaLipInpaintPipeline) -> float:
     authors = peers.authors_seconds_a_token(pipeline) * HOLE_CELLS
     row("Starter: the authors' way", authors, "s", "scaled from 7 tokens")
     row("Starter: speed-up", authors / default, "x", least=100)
+    unguided = call_seconds(pipeline, box_mask(), guidance_scale=1)
+    row("Starter: without guidance, like the authors' way", unguided, "s", f"{authors / unguided:.0f}x")
     row("Starter: lookahead 1", call_seconds(pipeline, box_mask(), scenes=2, lookahead=1), "s")
     row("Starter: batch 8, an image", call_seconds(pipeline, box_mask(), batch=8), "s")
     for name, mask in {"a small box": box_mask(4), "strokes": strokes_mask(), "the full frame": box_mask(32)}.items():
         cells = int(shrink_mask(torch.from_numpy(np.array(mask)), 8).sum())
         row(f"Starter: {name}", call_seconds(pipeline, mask, scenes=2), "s", f"{cells} cells")
-    unseen = [(photo.resize((4000, 3000)), prompt) for photo, prompt in photos()[:1]]
-    row("Starter: 12 MP", seconds(partial(call, pipeline, unseen, box_mask(8).resize((4000, 3000)))), "s")
+    large = [(photo.resize((4000, 3000)), prompt) for photo, prompt in photos()[:1]]
+    row("Starter: 12 MP", seconds(partial(call, pipeline, large, box_mask(8).resize((4000, 3000)))), "s")
     report_passes("Starter", pipeline, {1: None, 128: None})
     if ON_GPU:
         pipeline.disable_fused_kernels()
@@ -186,7 +204,7 @@ def report_published(starter: NuwaLipInpaintPipeline) -> tuple[float, float | No
     """The projected time for one image, and for an image at batch 8."""
     pipeline = published_size(starter.device, starter.transformer.dtype)
     report_passes("Published size", pipeline, {1: on_gpu(1.0), 128: on_gpu(1.6)})
-    worst = call_seconds(pipeline, box_mask(), scenes=1, lookahead=1)
+    worst = worst_case_seconds(pipeline)
     row("Published size: lookahead 1", worst, "s", f"random weights, {pipeline.transformer.dtype}", most=on_gpu(0.42))
     authors = peers.authors_seconds_a_token(pipeline) * HOLE_CELLS
     row("Published size: speed-up at lookahead 1", authors / worst, "x", f"over {authors:.0f} s", least=on_gpu(100))
@@ -197,7 +215,7 @@ def report_published(starter: NuwaLipInpaintPipeline) -> tuple[float, float | No
     row("Published size: projection", projected, "s", f"the starter's {passes:.0f} passes", most=on_gpu(0.15))
     if not ON_GPU:
         return projected, None
-    row("Published size: batch 8, lookahead 1, an image", call_seconds(pipeline, box_mask(), 8, lookahead=1), "s")
+    row("Published size: batch 8, lookahead 1, an image", worst_case_seconds(pipeline, 8), "s")
     passes, paces = record_pace(starter, 8, guidance_scale=1)
     batched = projected_seconds(pipeline, paces)
     row("Published size: projection at batch 8, an image", batched, "s", f"the starter's {passes:.0f} passes")

@@ -70,14 +70,15 @@ def replayed_on_cpu(monkeypatch):
     """The graph path's bookkeeping, with a recorded closure in place of the CUDA graph. Lists the captures."""
     captures = []
 
-    def capture(step, device, pool=None):
+    def run_and_capture(step, device, pool=None):
         captures.append(step)
+        step()
         return step
 
     def switch_on(kernels=False):
         monkeypatch.setattr(graphs, "can_replay", lambda device: True)
         monkeypatch.setattr(graphs, "kernels_run_on", lambda device: kernels)
-        monkeypatch.setattr(graphs, "capture", capture)
+        monkeypatch.setattr(graphs, "run_and_capture", run_and_capture)
         monkeypatch.setattr(graphs, "_graphs", {})
         monkeypatch.setattr(torch.cuda, "graph_pool_handle", object)
         return captures

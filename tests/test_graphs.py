@@ -3,6 +3,7 @@
 import gc
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import pytest
 import torch
@@ -18,7 +19,7 @@ OPTIONS = {"guidance_scale": 3, "num_candidates": 1}
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
 def replayed(request, tiny_folder, replayed_on_cpu):
-    """Returns a function that switches graphs on and gives a pipeline, so that a test can compute without them first."""
+    """A function that switches graphs on and gives a pipeline, so that a test can compute without them first."""
 
     def load():
         if request.param == "cpu":
@@ -122,9 +123,21 @@ def test_the_starter_gives_the_cpus_tokens_with_and_without_the_kernels(starter)
 @pytest.mark.cuda
 def test_threads_with_a_pipeline_each(tiny_folder):
     pipelines = [NuwaLipInpaintPipeline.from_pretrained(tiny_folder).to("cuda") for _ in range(3)]
+
+    def pictures(pipeline):
+        return [picture(pipeline, seed, generator=torch.Generator("cuda").manual_seed(seed)) for seed in range(3)]
+
     with ThreadPoolExecutor(2) as pool:
-        results = list(pool.map(lambda pipeline: [picture(pipeline, seed) for seed in range(3)], pipelines[:2]))
-    assert_same(results, [[picture(pipelines[2], seed) for seed in range(3)]] * 2)
+        assert_same(list(pool.map(pictures, pipelines[:2])), [pictures(pipelines[2])] * 2)
+
+
+@pytest.mark.cuda
+def test_each_call_in_a_new_thread(tiny_folder):
+    pipeline, results = NuwaLipInpaintPipeline.from_pretrained(tiny_folder).to("cuda"), []
+    with ExitStack() as alive:  # a thread that has ended would hand its cuBLAS handle on
+        for _ in range(3):
+            results.append(alive.enter_context(ThreadPoolExecutor(1)).submit(picture, pipeline, 0).result())
+    assert_same(results, [picture(pipeline, 0)] * 3)
 
 
 @pytest.mark.cuda

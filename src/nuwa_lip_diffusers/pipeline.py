@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
@@ -29,6 +29,8 @@ Prompts = str | Sequence[str] | None
 
 # Offload hooks and CUDA graphs belong to the model, which pipelines can share, so calls take turns by model.
 _turns: WeakKeyDictionary[MPS2SModel, threading.RLock] = WeakKeyDictionary()
+# And by GPU: while one call records a graph, no other can draw from that GPU's random generator.
+_gpu_turns: dict[torch.device, threading.RLock] = {}
 
 
 @dataclass
@@ -169,8 +171,8 @@ class NuwaLipInpaintPipeline(HubPipeline, NuwaLipLoraMixin):
             Canvas, side=side, margin=padding_mask_crop, paste_back=paste_back, single_window=tokens_only
         )
 
-        with self._turn():
-            device = self._execution_device  # found by a walk over every layer, so only once
+        device = self._execution_device  # found by a walk over every layer, so only once
+        with self._turn(device):
             clip_ids = self._ranking_ids(prompt, prompt_embeds) if num_candidates > 1 else [None]
             texts = {"prompt_embeds": self._text_states("prompt", prompt, prompt_embeds, device)}
             if settings.guidance_scale > 1:
@@ -195,8 +197,9 @@ class NuwaLipInpaintPipeline(HubPipeline, NuwaLipLoraMixin):
         return NuwaLipPipelineOutput(images, unsafe) if return_dict else (images, unsafe)
 
     @contextmanager
-    def _turn(self) -> Iterator[None]:
-        with _turns.setdefault(self.transformer, threading.RLock()):
+    def _turn(self, device: torch.device) -> Iterator[None]:
+        gpu_turn = _gpu_turns.setdefault(device, threading.RLock()) if device.type == "cuda" else nullcontext()
+        with gpu_turn, _turns.setdefault(self.transformer, threading.RLock()):
             self._interrupt = False
             try:
                 yield

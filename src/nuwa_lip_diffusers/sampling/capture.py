@@ -1,7 +1,9 @@
 """Recording a CUDA graph, and moving tensors in and out of the memory that it is bound to."""
 
+import gc
 import threading
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import is_dataclass, replace
 from functools import cache
 from typing import Any
@@ -9,18 +11,35 @@ from typing import Any
 import torch
 from torch import Tensor
 
-_recording = threading.Lock()  # torch allows one capture at a time in a process
+_one_at_a_time = threading.Lock()  # torch allows one recording in a process
 
 
-def capture(step: Callable[[], object], device: torch.device, pool: Any = None) -> Callable[[], None]:
-    """Record `step`, which must have run before, without running it. Graphs of one `pool` share scratch memory."""
+def run_and_capture(step: Callable[[], object], device: torch.device, pool: Any = None) -> Callable[[], None]:
+    """Run `step` once, then record it without running it. Graphs of one `pool` share scratch memory.
+
+    The run compiles kernels and makes this thread's cuBLAS and cuDNN handles, neither of which a recording allows.
+    """
     graph = torch.cuda.CUDAGraph()
     # Autocast's cache would free weights that the graph reads; other threads may go on using the GPU.
     autocast = torch.autocast("cuda", enabled=torch.is_autocast_enabled("cuda"), cache_enabled=False)
     recording = torch.cuda.graph(graph, pool, _stream(device), capture_error_mode="thread_local")
-    with _recording, torch.cuda.device(device), autocast, recording:
+    with torch.cuda.device(device):  # Triton launches on the current device
         step()
+        with _one_at_a_time, _no_collection(), autocast, recording:
+            step()
     return graph.replay
+
+
+@contextmanager
+def _no_collection() -> Iterator[None]:
+    """Freeing an old graph would spoil the one being recorded."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 @cache

@@ -15,7 +15,7 @@ import torch
 from torch import nn
 
 from ..models import MPS2SModel, SlotInputs
-from .capture import capture, cloned, copy_into, shapes_in, tensors_in
+from .capture import cloned, copy_into, run_and_capture, shapes_in, tensors_in
 from .draft import Draft
 from .survey import Survey, kernels_run_on
 
@@ -37,9 +37,7 @@ class Replayer:
                 from . import fused  # needs Triton
 
                 step = partial(fused.advance, model, self.resident, self.inputs, width)
-            with torch.cuda.device_of(self.resident.tokens):  # Triton launches on the current device
-                step()
-            self.replays[width] = capture(step, self.resident.tokens.device)
+            self.replays[width] = run_and_capture(step, self.resident.tokens.device)
             passes -= 1
         for _ in range(passes):
             self.replays[width]()
@@ -96,7 +94,7 @@ class Graphs:
             def step() -> None:
                 stage.result = model(*stage.inputs, **options)
 
-            stage.replay = capture(step, first.device, self.pool)
+            stage.replay = run_and_capture(step, first.device, self.pool)
         stage.replay()
         return cloned(stage.result)  # the pool's next graph may write over it
 
