@@ -1,5 +1,7 @@
 """Precision, offloading and compilation."""
 
+import os
+
 import pytest
 import torch
 from accelerate import cpu_offload
@@ -113,3 +115,10 @@ def test_compiled_models_are_used_and_give_the_same_tokens(pipeline, device):
 def test_the_commands_name_a_device_that_does_not_exist():
     with pytest.raises(ValueError, match="device abacus"):
         load_pipeline(device="abacus")
+
+
+def test_loading_asks_the_hub_for_no_kernels(monkeypatch, tiny_folder):
+    monkeypatch.delenv("USE_HUB_KERNELS", raising=False)
+    pipeline = NuwaLipInpaintPipeline.from_pretrained(tiny_folder)
+    assert not pipeline.text_encoder.use_kernels and not pipeline.clip.use_kernels
+    assert "USE_HUB_KERNELS" not in os.environ

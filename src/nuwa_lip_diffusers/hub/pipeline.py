@@ -9,6 +9,7 @@ from typing import Any, Self
 import diffusers
 import torch
 import transformers
+from accelerate.utils import patch_environment
 from diffusers import DiffusionPipeline
 from diffusers.pipelines.pipeline_loading_utils import LOADABLE_CLASSES
 from huggingface_hub import create_repo
@@ -52,12 +53,14 @@ class HubPipeline(DiffusionPipeline):
         """Load as diffusers does. `dtype` may be a name, and `variant="fp16"` falls back on the plain weights."""
         name = folder_or_repo_id(pretrained_model_name_or_path)
         _read_dtype(options, torch.float32)
-        try:
-            pipeline = super().from_pretrained(name, **options)
-        except ValueError as error:
-            if "`variant=fp16`, but no such" not in str(error):
-                raise
-            pipeline = super().from_pretrained(name, **options | {"variant": None})
+        # On a GPU, transformers would otherwise fetch native code from the Hub for CLIP's activation, and fail offline.
+        with patch_environment(use_hub_kernels=os.environ.get("USE_HUB_KERNELS", "NO")):
+            try:
+                pipeline = super().from_pretrained(name, **options)
+            except ValueError as error:
+                if "`variant=fp16`, but no such" not in str(error):
+                    raise
+                pipeline = super().from_pretrained(name, **options | {"variant": None})
         download = {key: options[key] for key in _DOWNLOAD_OPTIONS if key in options}
         pipeline.provenance = Provenance.read(name, **download)
         return pipeline
