@@ -1,6 +1,12 @@
 """The Triton kernels against PyTorch: on a CUDA GPU if there is one, and otherwise in Triton's interpreter."""
 
 import copy
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -145,3 +151,25 @@ def test_every_tile_of_the_published_width(images, widths):
     model = MPS2SModel(64, text_dim=8, patch_size=4, token_encoder_layers=0, patch_encoder_layers=0, decoder_layers=2)
     model, inputs = placed(model.eval(), scene(3, images, 1, grid=32))
     torch.testing.assert_close(fused_logits(model, inputs, widths), plain_logits(model, inputs), atol=2e-4, rtol=0)
+
+
+def compiled_for(capability, shared_memory, dtype, cache):
+    environment = {**os.environ, "TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(cache)}
+    command = [sys.executable, Path(__file__).with_name("compile_kernels.py"), capability, str(shared_memory), dtype]
+    return json.loads(subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout)
+
+
+def test_kernels_fit_the_smallest_shared_memory(tmp_path):
+    limit = 99 * 1024  # compute capabilities 8.6, 8.9 and 12.0
+    compiled = compiled_for("86", limit, "float32", tmp_path)
+    assert max(kernel["shared"] for kernel in compiled) <= limit
+    assert not any("griddepcontrol" in kernel["ptx"] for kernel in compiled)
+
+
+def test_kernels_that_start_early_write_nothing_before_their_turn(tmp_path):
+    compiled = compiled_for("90", 227 * 1024, "float16", tmp_path)
+    assert len({kernel["name"] for kernel in compiled}) == 8
+    for kernel in compiled:
+        before, after = kernel["ptx"].split("griddepcontrol.wait")
+        assert not re.search(r"st\.global|cp\.async", before), kernel["name"]
+        assert re.search(r"ld\.global|cp\.async", after), kernel["name"]

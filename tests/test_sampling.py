@@ -106,10 +106,10 @@ def test_new_masks_and_settings_reuse_graphs_but_moved_weights_do_not(model, rep
     captures = replayed_on_cpu()
     for run, tokens in zip(runs, expected, strict=True):
         assert torch.equal(fast(model, *run), tokens)
-    assert len(captures) == 2
+    assert len(captures) == 3  # the lookahead, and short and long runs of known cells
     model.start_embedding.data = model.start_embedding.data.clone()
     fast(model, *runs[0])
-    assert len(captures) > 2
+    assert len(captures) > 3
 
 
 def test_weights_changed_in_place_count_in_the_next_call():

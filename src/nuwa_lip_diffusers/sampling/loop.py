@@ -9,6 +9,8 @@ from ..models.linear import packed_weights
 from .draft import MAX_WIDTH, Draft
 from .graphs import Graphs
 
+SHORT_RUN = 16  # of known cells; the widest pass would be wasted on one
+
 Ahead = list[tuple[int, list[int]]]  # the cursor and the remaining hole cells of each unfinished sample
 
 
@@ -35,8 +37,9 @@ def settle(
             if replayer is None:
                 width = min(_up_to_last_guess(ahead, gap + lookahead), widest)
                 draft.advance(model, width, horizon=max(cursors) + width)
-            elif gap >= lookahead:  # Two widths serve every mask, so each is captured once.
-                replayer.advance(model, widest, passes=max(1, gap // widest))
+            elif gap >= lookahead:  # These few widths serve every mask, so each is captured once.
+                width = min(SHORT_RUN, widest) if gap < SHORT_RUN else widest
+                replayer.advance(model, width, passes=max(1, gap // width))
             else:
                 replayer.advance(model, lookahead, passes=_likely_passes(ahead, lookahead))
             cursors = draft.cursor[:, 0].tolist()
