@@ -89,7 +89,7 @@ def _linear(
     # Interleaving the two halves puts each value beside its gate.
     units = outputs // 2 + outputs % 2 * (OUTPUTS // 2) if GATED else outputs
     if bias is not None:
-        offsets = tl.load(bias + units[None, :], real_outputs)
+        offsets = tl.load(bias + units, outputs < end)
     if cache is not None:
         rows = tl.minimum(slots, count - 1) // width
         positions = ring_position(first_slot(cursor, rows // texts, width, SIDE) + slots % width, CAPACITY)
@@ -101,7 +101,7 @@ def _linear(
         hidden += slots[:, None] * INPUTS + inputs[None, :]
         total = _times_slots(hidden, real_slots, weight, real_outputs, INPUTS // PARTS, HOLD, EARLY)
     if bias is not None:
-        total += offsets
+        total += offsets[None, :]
 
     if GATED:
         value, gate = tl.split(tl.reshape(total, (TILE_SLOTS, PADDED // 2, 2)))
