@@ -159,9 +159,12 @@ def report_passes(name: str, pipeline: NuwaLipInpaintPipeline, targets: dict[int
         row(f"{name}: a pass of {width}", time * 1e3, "ms", f"the floor is {floor / time:.0%} of it", most=most)
 
 
+def first_call_seconds(pipeline: NuwaLipInpaintPipeline) -> float:
+    return seconds(partial(call, pipeline, batches(1)[0], box_mask()), 1, False)
+
+
 def report_starter(pipeline: NuwaLipInpaintPipeline) -> float:
-    first = seconds(partial(call, pipeline, batches(1)[0], box_mask()), 1, False)
-    row("Starter: the first call", first, "s", "with an empty kernel cache" if ON_GPU else "")
+    row("Starter: the first call", first_call_seconds(pipeline), "s", "with an empty kernel cache" if ON_GPU else "")
     default = call_seconds(pipeline, box_mask())
     note = f"{record_pace(pipeline)[0]:.0f} passes, {pipeline.transformer.dtype}"
     row("Starter: 361 cells, default settings", default, "s", note, most=on_gpu(0.06))
@@ -184,11 +187,16 @@ def report_starter(pipeline: NuwaLipInpaintPipeline) -> float:
     if ON_GPU:
         pipeline.disable_fused_kernels()
         row("Starter: without the fused kernels", call_seconds(pipeline, box_mask()), "s")
+        row("Starter: the same at batch 8, an image", call_seconds(pipeline, box_mask(), batch=8), "s")
         pipeline.enable_fused_kernels()
     return default
 
 
 def report_first_use() -> None:
+    if ON_GPU:
+        program = "import speed; print(speed.first_call_seconds(speed.load_pipeline()))"
+        printed = subprocess.check_output([sys.executable, "-c", program], cwd=Path(__file__).parent)
+        row("Starter: the first call of a later process", float(printed), "s", "with the kernels cached")
     photo, prompt = photos()[0]
     with tempfile.TemporaryDirectory() as folder:
         photo.save(Path(folder, "photo.png"))
@@ -246,7 +254,7 @@ def main() -> None:
     starter.set_progress_bar_config(disable=True)
     with tempfile.TemporaryDirectory() as empty, mock.patch.dict(os.environ, TRITON_CACHE_DIR=empty):
         ours = "Starter", report_starter(starter), None
-    report_first_use()
+        report_first_use()
     if arguments.published:
         ours = "Projection", *report_published(starter)
     if arguments.stable_diffusion:

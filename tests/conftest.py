@@ -9,7 +9,7 @@ from stand_in_hub import stand_in_hub
 from transformers import CLIPTokenizer
 
 from nuwa_lip_diffusers import STARTER, NuwaLipInpaintPipeline
-from nuwa_lip_diffusers.sampling import graphs
+from nuwa_lip_diffusers.sampling import graphs, survey
 
 
 def pytest_runtest_setup(item):
@@ -77,7 +77,7 @@ def replayed_on_cpu(monkeypatch):
 
     def switch_on(kernels=False):
         monkeypatch.setattr(graphs, "can_replay", lambda device: True)
-        monkeypatch.setattr(graphs, "kernels_run_on", lambda device: kernels)
+        monkeypatch.setattr(survey, "kernels_run_on", lambda device: kernels)
         monkeypatch.setattr(graphs, "run_and_capture", run_and_capture)
         monkeypatch.setattr(graphs, "_graphs", {})
         monkeypatch.setattr(torch.cuda, "graph_pool_handle", object)

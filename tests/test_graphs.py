@@ -10,7 +10,7 @@ import torch
 from peft import LoraConfig
 from scenes import mask, photo, seeded, tokens_of
 
-from nuwa_lip_diffusers import STARTER, NuwaLipInpaintPipeline
+from nuwa_lip_diffusers import STARTER, MPS2SModel, NuwaLipInpaintPipeline
 from nuwa_lip_diffusers.sampling import graphs
 from nuwa_lip_diffusers.sampling.survey import Survey
 
@@ -79,6 +79,24 @@ def test_adapters_and_changed_weights_count_in_the_next_call(tiny_folder, replay
     expected = steps(NuwaLipInpaintPipeline.from_pretrained(tiny_folder))
     assert len(expected.unique(dim=0)) >= 3
     assert torch.equal(steps(replayed()), expected)
+
+
+def test_a_hook_on_the_vqvae_runs_in_every_call_and_leaves_the_transformers_graphs(replayed):
+    pipeline, calls = replayed(), []
+    pipeline.vqvae.decoder_out.register_forward_hook(lambda *_: calls.append(1))
+    for seed in range(1, 5):
+        picture(pipeline, seed)
+    recorded = graphs._graphs[pipeline.transformer]
+    assert len(calls) == 4 and len(recorded.stages) == 1 and recorded.replayers
+
+
+@pytest.mark.parametrize(
+    ("inner", "dtype", "suits"), [(48, torch.float32, True), (40, torch.float32, False), (48, torch.float64, False)]
+)
+def test_the_kernels_leave_odd_models_to_pytorch(replayed_on_cpu, inner, dtype, suits):
+    replayed_on_cpu(kernels=True)
+    model = MPS2SModel(8, 4, 4, 16, 8, 8, 64, inner, 1, 1, 1).eval().to(dtype)
+    assert graphs.graphs_for(model, model, True).fused == suits
 
 
 def test_only_stock_models_count_as_stock(tiny_folder):

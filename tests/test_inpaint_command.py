@@ -50,6 +50,14 @@ def test_the_example_loses_its_rocket(tmp_path):
     )
 
 
+def test_only_a_large_folder_waits_for_kernels_to_compile(loads, tiny, monkeypatch):
+    switched_off = []
+    monkeypatch.setattr(tiny, "disable_fused_kernels", lambda: switched_off.append(True))
+    monkeypatch.setattr("nuwa_lip_diffusers.cli.inpaint.PHOTOS_WORTH_COMPILING", 3)
+    assert inpaint("photos masks -o all") == 0 and not switched_off
+    assert inpaint("photos/a.jpg masks/a.png -o one.png") == 0 and switched_off
+
+
 def test_the_command_gives_what_python_gives(loads, tiny):
     assert inpaint("photos/a.jpg masks/a.png -o new/out.png --seed 3 --top-k 5 --mask-grow 2", "a cat") == 0
     arguments = Path("photos/a.jpg"), HOLE, "a cat"

@@ -27,6 +27,11 @@ def train(small_photos, tmp_path, monkeypatch):
     return train
 
 
+def test_the_starter_goes_by_its_name(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert start.Stored.find("starter") == start.Stored.find(STARTER)
+
+
 def test_fine_tuning_leaves_a_pipeline_its_card_and_its_logs(train, small_model, tmp_path, capsys):
     assert train("transformer", "--model", small_model, "--learning-rate", 0.01) == 0
     assert "Skipped 1 unreadable" in capsys.readouterr().out

@@ -17,7 +17,7 @@ from torch import nn
 from ..models import MPS2SModel, SlotInputs
 from .capture import cloned, copy_into, run_and_capture, shapes_in, tensors_in
 from .draft import Draft
-from .survey import Survey, kernels_run_on
+from .survey import Survey, kernels_suit
 
 MAX_RESIDENT_SAMPLES = 16  # beyond this, the least recently used shapes give their memory back
 MAX_STAGES = 8  # graphs of encoders and decoders; usually 3, or 4 if guidance is switched
@@ -54,8 +54,10 @@ class Stage:
 
 @dataclass
 class Graphs:
-    survey: Survey
-    fused: bool
+    """All that is recorded for one transformer and its DF-VQGAN."""
+
+    surveys: dict[int, Survey]  # by each model's id
+    fused: bool  # whether passes run on our kernels
     replayers: dict[tuple[Any, ...], Replayer] = field(default_factory=dict)  # most recently used last
     stages: dict[tuple[Any, ...], Stage] = field(default_factory=dict)
     pool: Any = None
@@ -84,7 +86,7 @@ class Graphs:
         first, key = next(tensors_in(inputs)), (id(model), *options.items(), *shapes_in(inputs))
         stage = self.stages.get(key)
         if stage is None:
-            if self.survey.stock and len(first) == 1 and len(self.stages) < MAX_STAGES:
+            if self.surveys[id(model)].stock and len(first) == 1 and len(self.stages) < MAX_STAGES:
                 self.stages[key] = Stage(cloned(inputs))
             return model(*inputs, **options)
         copy_into(stage.inputs, inputs)
@@ -105,13 +107,14 @@ _graphs: WeakKeyDictionary[MPS2SModel, Graphs] = WeakKeyDictionary()
 def graphs_for(transformer: MPS2SModel, vqvae: nn.Module, fused_kernels: bool) -> Graphs | None:
     """The graphs of these models as they are now, if graphs apply to them."""
     device = next(transformer.parameters()).device
-    if not can_replay(device) or (survey := Survey.of(transformer, vqvae)).hooked:
+    surveys = {id(model): Survey.of(model) for model in (transformer, vqvae)} if can_replay(device) else {}
+    if not surveys or surveys[id(transformer)].hooked:
         release_graphs(transformer)
         return None
-    fused = fused_kernels and survey.stock and kernels_run_on(device)
+    fused = fused_kernels and surveys[id(transformer)].stock and kernels_suit(transformer)
     graphs = _graphs.get(transformer)
-    if graphs is None or (graphs.survey, graphs.fused) != (survey, fused):
-        graphs = _graphs[transformer] = Graphs(survey, fused)
+    if graphs is None or (graphs.surveys, graphs.fused) != (surveys, fused):
+        graphs = _graphs[transformer] = Graphs(surveys, fused)
     return graphs
 
 

@@ -73,5 +73,5 @@ def _likely_passes(ahead: Ahead, width: int) -> int:
         steps = enumerate(pairwise([cursor - 1, *hole]))
         cells = next((index for index, (cell, following) in steps if following - cell > width), len(hole))
         certain = -(-(hole[cells - 1] + 1 - cursor) // width) if cells else 1  # even if every guess holds
-        passes = max(passes, certain, min(cells // 6, 12))  # a pass seldom settles more than 6 hole cells
+        passes = max(passes, certain, min(cells // 6, 12))  # a pass settles about six hole cells
     return passes

@@ -1,4 +1,4 @@
-"""Whether the models, as they are now, can run without their Python code: as graphs, or on our kernels."""
+"""Whether a model, as it is now, can run without its Python code: as a graph, or on our kernels."""
 
 import sysconfig
 from dataclasses import dataclass
@@ -12,22 +12,23 @@ from typing import Any
 import torch
 from torch import nn
 
+from ..models import MPS2SModel
 from ..models.base import is_hooked
 
 
 @dataclass(frozen=True)
 class Survey:
     hooked: bool  # a replay would skip the hooks that fetch offloaded weights, and any of the user's
-    stock: bool  # every layer does only what its weights say: not compiled, replaced, training or adapted
+    stock: bool  # every layer does only what its weights say: not hooked, compiled, replaced, training or adapted
     baked_in: list[Any]  # all that a graph depends on
 
     @classmethod
-    def of(cls, *models: nn.Module) -> "Survey":
+    def of(cls, model: nn.Module) -> "Survey":
         autocast = torch.is_autocast_enabled("cuda")
         backends: Any = torch.backends
         precisions = backends.cuda.matmul.fp32_precision, backends.cudnn.conv.fp32_precision
         hooked, stock, baked_in = False, not autocast, [autocast, torch.is_inference_mode_enabled(), precisions]
-        layers: list[Any] = list(models)
+        layers: list[Any] = [model]
         for layer in layers:  # grows as it goes; `modules()` and `parameters()` take milliseconds
             hooked |= is_hooked(layer)
             for weight in layer._parameters.values():
@@ -42,13 +43,18 @@ class Survey:
             stock &= layer._compiled_call_impl is None and ("forward" not in vars(layer) or _has_own_forward(layer))
             baked_in.append((layer._compiled_call_impl is None, layer.training))
             layers += [child for child in layer._modules.values() if child is not None]
-        stock &= not any(model.training for model in models)
-        return cls(hooked, stock, baked_in)
+        stock &= not model.training
+        return cls(hooked, stock and not hooked, baked_in)
 
 
 def _has_own_forward(layer: nn.Module) -> bool:
     """A hook that was removed leaves the class's method behind as an attribute."""
     return getattr(layer.forward, "__func__", None) is type(layer).forward
+
+
+def kernels_suit(model: MPS2SModel) -> bool:
+    weight = model.start_embedding
+    return model.config.feed_forward_dim % 16 == 0 and weight.itemsize <= 4 and kernels_run_on(weight.device)
 
 
 @cache

@@ -35,6 +35,8 @@ class Stored:
     def find(cls, name: str) -> "Stored":
         if Path(name).is_dir():
             found = cls(Path(name), None)
+        elif name == "starter":
+            found = cls(Path(STARTER), None)
         else:
             try:
                 found = cls(Path(snapshot_download(name, ignore_patterns=["*.bin", "*.pt", "*.pth"])), name)

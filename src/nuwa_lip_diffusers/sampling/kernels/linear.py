@@ -115,8 +115,8 @@ def _linear(
         )
     else:
         channels = outputs[None, :] - INPUTS  # negative for the queries
-        heads = rows[:, None] * (INPUTS // 32) + channels // 64
-        in_cache = cache + (heads * CAPACITY + positions[:, None]) * 64 + outputs[None, :] % 64
+        heads = rows[:, None] * (2 * INPUTS // 64) + channels // 64
+        in_cache = cache + (heads * CAPACITY + positions[:, None]).to(tl.int64) * 64 + outputs[None, :] % 64
         in_queries = result + slots[:, None] * INPUTS + outputs[None, :]
         tl.store(in_cache, total, real_slots & real_outputs & (channels >= 0))
         tl.store(in_queries, total, real_slots & real_outputs & (channels < 0))
@@ -135,6 +135,7 @@ def _times_slots(
     """`hidden` (slots, step) and `weight` (step, outputs) point at the first step of `LENGTH` inputs."""
     STEP: tl.constexpr = weight.shape[0]
     total = tl.zeros((hidden.shape[0], weight.shape[1]), tl.float32)
+    # tf32x3 applies to float32 alone, and keeps its precision.
     if HOLD:
         held = load_steps(weight, real_outputs, LENGTH, STEP)
         take_turn(EARLY)
@@ -145,7 +146,7 @@ def _times_slots(
         take_turn(EARLY)
         for done in range(0, LENGTH, STEP):
             left, right = tl.load(hidden + done, real_slots, 0.0), tl.load(weight + done, real_outputs, 0.0)
-            total = tl.dot(left, right, total, input_precision="tf32x3")  # only for float32, and as exact
+            total = tl.dot(left, right, total, input_precision="tf32x3")
     return total
 
 

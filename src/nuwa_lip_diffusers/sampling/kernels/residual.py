@@ -71,7 +71,7 @@ def _embed(
     real = channels < DIM
     slot = first_slot(cursor, row // texts, width, SIDE) + tl.program_id(0) % width
     token = tl.load(tokens + row // texts * (SIDE * SIDE) + tl.maximum(slot - 1, 0))
-    entry = row * (SIDE * SIDE) + slot
+    entry = row.to(tl.int64) * (SIDE * SIDE) + slot
     hidden = tl.load(offsets + entry * DIM + channels, real, 0.0).to(tl.float32)
     hidden += tl.load(codes + token * DIM + channels, real & tl.load(reads_token + entry), 0.0)
     gain, shift = tl.load(norm_weight + channels, real), tl.load(norm_bias + channels, real)

@@ -76,11 +76,11 @@ def _best_linear(count: int, weight: Tensor, in_parts: bool) -> Linear:
 
 
 def for_attention(group_size: int, keys_values: Tensor, nearby: bool) -> Attention:
+    programs = len(keys_values) * keys_values.shape[1] // 2 * triton.cdiv(group_size, 16)  # for each part of the keys
     if nearby:
-        programs = len(keys_values) * keys_values.shape[1] // 2 * triton.cdiv(group_size, 16)
         tile = Attention(16, 256, 8 if programs <= 128 else 4)
     else:
-        tile = Attention(64, 128, 4) if group_size >= 64 else Attention(16, 128, 2)
+        tile = Attention(64, 128, 4) if group_size >= 64 else Attention(16, 128, 4 if programs <= 24 else 2)
     return tile._replace(keys=tile.keys * 2 // keys_values.itemsize)
 
 
