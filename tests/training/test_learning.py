@@ -102,9 +102,10 @@ def test_accumulation_gives_the_gradient_of_one_large_batch(small_model, small_p
 def test_mixed_precision_learns(small_model, small_photos, kind, precision):
     task, accelerator = new_task(kind, small_model, max_steps=16, learning_rate=0.01), new_accelerator(precision)
     batch = first_batch(task, small_photos)
+    task.network.eval()
+    exact = measure(task, batch, torch.device("cpu"))["loss"]  # first: the trainer moves the task's frozen parts
     trainer = Trainer(task, accelerator, compiled=accelerator.device.type == "cuda")
     losses = [trainer.step(batch)["loss"].item() for _ in range(16)]
-    exact = measure(task, batch, torch.device("cpu"))["loss"]
     assert losses[0] == pytest.approx(exact, rel=0.05)
     assert losses[-1] < 0.9 * losses[0]
     assert {weight.dtype for weight in trainer.weights.values()} == {torch.float32}

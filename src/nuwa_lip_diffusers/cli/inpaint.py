@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 SIDES = ("left", "top", "right", "bottom")
 TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl")
-PHOTOS_WORTH_COMPILING = 64  # on a GPU, the kernels take seconds to compile and save a tenth of one a photo
+PHOTOS_WORTH_COMPILING = 200  # on a GPU, the kernels take some 5 s to compile and save some 25 ms a photo
 PIPELINE_OPTIONS = ("negative_prompt", "guidance_scale", "top_k", "temperature", "num_candidates", "padding_mask_crop")
 
 
