@@ -78,20 +78,7 @@ class Painter:
     ) -> tuple[Tensor, Tensor | None]:
         """The best candidate's tokens (windows, canvases, G, G) and pixels (windows, canvases, 3, S, S)."""
         jobs = [job for job, _ in batch]
-        crops, holes = zip(*(job.canvases[0].crop(window) for job, window in batch), strict=True)
-        mask = torch.from_numpy(np.stack(holes)).to(self.device)
-        pixels = blank(torch.from_numpy(np.stack(crops)).to(self.device).permute(0, 3, 1, 2), mask)
-        noise = self._noise(jobs, mask)  # first, since it waits for the device, and the encoders need not
-
-        encoding: Encoding = self._run(self.vqvae, pixels.to(self.vqvae.dtype), mask, known_only=True, stage="encode")
-        draft = self._draft(jobs, encoding, pixels, noise)
-        with ThreadPoolExecutor(1) as spare_time:  # the host's, while the device samples
-            for job, window in () if tokens_only else batch:
-                for canvas in job.canvases:
-                    spare_time.submit(canvas.prepare, window)
-            tokens = self._settle(draft, shares).unflatten(0, (len(jobs), -1))
-        _require_finite(encoding.latents.isfinite().all(), "vqvae", self.vqvae)
-        _require_finite(draft.finite, "transformer or text_encoder", self.transformer)
+        tokens, encoding = self._sample(batch, tokens_only, shares)
         if tokens_only and self.num_candidates == 1:
             return tokens, None
 
@@ -105,6 +92,28 @@ class Painter:
         best = self._rank(jobs, pictures)
         windows = torch.arange(len(jobs), device=best.device)[:, None]
         return tokens[windows, best], pictures[windows, best]
+
+    def _sample(
+        self, batch: list[tuple[Job, Window]], tokens_only: bool, shares: tuple[float, float]
+    ) -> tuple[Tensor, Encoding]:
+        """Every candidate's tokens (windows, samples, G, G), and the windows' encoding."""
+        jobs = [job for job, _ in batch]
+        crops, holes = zip(*(job.canvases[0].crop(window) for job, window in batch), strict=True)
+        mask = torch.from_numpy(np.stack(holes)).to(self.device)
+        pixels = blank(torch.from_numpy(np.stack(crops)).to(self.device).permute(0, 3, 1, 2), mask)
+        noise = self._noise(jobs, mask)  # first, since it waits for the device, and the encoders need not
+
+        encoding: Encoding = self._run(self.vqvae, pixels.to(self.vqvae.dtype), mask, known_only=True, stage="encode")
+        draft = self._draft(jobs, encoding, pixels, noise)
+        del noise  # the draft has its own copy
+        with ThreadPoolExecutor(1) as spare_time:  # the host's, while the device samples
+            for job, window in () if tokens_only else batch:
+                for canvas in job.canvases:
+                    spare_time.submit(canvas.prepare, window)
+            tokens = self._settle(draft, shares).unflatten(0, (len(jobs), -1))
+        _require_finite(encoding.latents.isfinite().all(), "vqvae", self.vqvae)
+        _require_finite(draft.finite, "transformer or text_encoder", self.transformer)
+        return tokens, encoding
 
     def _noise(self, jobs: list[Job], mask: Tensor) -> Tensor:
         generators = [generator for job in jobs for generator in job.generators for _ in range(self.num_candidates)]
