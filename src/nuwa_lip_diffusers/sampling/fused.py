@@ -1,4 +1,4 @@
-"""The decoder pass on our own kernels: `Draft.advance` in a quarter of the launches, none of which sorts or copies."""
+"""The decoder pass on our own kernels: `Draft.advance` with at most 13 launches a layer."""
 
 from typing import cast
 
