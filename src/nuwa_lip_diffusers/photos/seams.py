@@ -24,7 +24,7 @@ class Seam:
         clear = (~ndimage.maximum_filter(hole, 3)).astype(np.float32)
         bends = np.abs(ndimage.laplace(self.photo, axes=(1, 2))).mean(axis=0) / 2
         roughness = ndimage.uniform_filter(bends * clear, 7) / np.maximum(ndimage.uniform_filter(clear, 7), 1e-3)
-        plain, rough = np.split(_spread_planes(np.concatenate([self.photo, roughness[None]]) * ~hole, hole), [-1])
+        plain, rough = np.split(_spread_planes(np.concatenate([self.photo, roughness[None]]), hole), [-1])
         # Texture hides the place where a fill's own pattern begins; a clear sky does not.
         depth = ndimage.distance_transform_edt(hole).astype(np.float32)
         progress = np.minimum(depth / min(FADE, depth.max()), 1)
@@ -36,13 +36,13 @@ class Seam:
         if not self.has_edge:
             return fill
         fill = _planes(fill)
-        error = _spread_planes((self.photo - fill) * ~self.hole, self.hole)
+        error = _spread_planes(self.photo - fill, self.hole)
         return (self.backdrop + self.shown * (fill + error)).transpose(1, 2, 0)
 
 
 def spread(values: np.ndarray, hole: np.ndarray) -> np.ndarray:
     """Replace `values` (H, W, C) in `hole` (H, W) by a membrane stretched from the pixels around it; 0 if none."""
-    return _spread_planes(_planes(values) * ~hole, hole).transpose(1, 2, 0)
+    return _spread_planes(_planes(values), hole).transpose(1, 2, 0)
 
 
 def _planes(values: np.ndarray) -> np.ndarray:
@@ -50,8 +50,9 @@ def _planes(values: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(values.transpose(2, 0, 1), np.float32)
 
 
-def _spread_planes(fixed: np.ndarray, hole: np.ndarray) -> np.ndarray:
-    """`spread` for `fixed` (C, H, W), which is 0 in the hole."""
+def _spread_planes(planes: np.ndarray, hole: np.ndarray) -> np.ndarray:
+    """`spread` for `planes` (C, H, W)."""
+    fixed = planes * ~hole
     if hole.all() or not hole.any():
         return fixed
     counts = _block_sums((~hole).astype(np.float32))
