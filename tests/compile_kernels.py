@@ -32,13 +32,12 @@ def compile_passes(capability, shared_memory, dtype):
         limit.return_value = shared_memory
         for dim, texts, widths in ((256, 2, [64]), (1280, 1, [1, 16, 128])):
             layers = {"token_encoder_layers": 0, "patch_encoder_layers": 0, "decoder_layers": 2}
-            model = MPS2SModel(dim=dim, feed_forward_dim=4 * dim, **layers).eval()
+            model = MPS2SModel(dim=dim, feed_forward_dim=4 * dim, **layers).eval().to(dtype)
             tokens = torch.zeros(1, 32, 32, dtype=torch.long)
-            context = model.encode(tokens, tokens == 0, torch.zeros(1, 3, 256, 256), torch.zeros(1, texts, 77, 512))
-            context.keys_values[:] = [memory.to(dtype) for memory in context.keys_values]
+            pixels, states = torch.zeros(1, 3, 256, 256, dtype=dtype), torch.zeros(1, texts, 77, 512, dtype=dtype)
+            context = model.encode(tokens, tokens == 0, pixels, states)
             draft = Draft.start(model, context, tokens, tokens == 0, torch.zeros(1, 1024, 8192), Settings(128, 1, 2))
-            inputs = model.to(dtype)(tokens.repeat(texts, 1, 1) == 0, context, stage="slot_inputs")
-            inputs = type(inputs)(inputs.codes, inputs.reads_token, inputs.offsets.to(dtype))
+            inputs = model(tokens.repeat(texts, 1, 1) == 0, context, stage="slot_inputs")
             for width in widths:
                 fused.advance(model, draft, inputs, width)
     return compiled.values()

@@ -16,7 +16,7 @@ class StagedModel(ModelMixin, ConfigMixin):
     gradient_checkpointing = False
 
     def forward(self, *inputs: Any, stage: str = "both", **options: Any) -> Any:
-        """Run the stage `"encode"`, `"decode"` or `"both"`.
+        """Run the stage `"encode"`, `"decode"` or `"both"`, or for MP-S2S also `"slot_inputs"`.
 
         A `torch.compile(model)` wrapper only compiles calls made this way, so the pipeline names the stage.
         """
