@@ -12,7 +12,7 @@ import numpy as np
 
 from nuwa_lip_diffusers.evaluation import Method, Protocol, evaluate, pipeline_method
 from nuwa_lip_diffusers.evaluation.methods import call_pipeline
-from nuwa_lip_diffusers.loading import load_pipeline
+from nuwa_lip_diffusers.pipeline.loading import load_pipeline
 
 SMALL_BOXES = Protocol(area=0.08, shapes=("box",))
 

@@ -15,8 +15,8 @@ from statistics import median
 
 import torch
 
-from nuwa_lip_diffusers.loading import load_pipeline
 from nuwa_lip_diffusers.photos import read_photo
+from nuwa_lip_diffusers.pipeline.loading import load_pipeline
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from app.driver import Tab, chromium, free_port, running, write_phone_photo

@@ -16,8 +16,8 @@ import numpy as np
 import torch
 from PIL import Image, ImageDraw
 
-from nuwa_lip_diffusers.loading import load_pipeline
 from nuwa_lip_diffusers.photos import READABLE_SUFFIXES
+from nuwa_lip_diffusers.pipeline.loading import load_pipeline
 
 SMALL, LARGE = (600, 400), (6000, 4000)
 TARGET_RATIO, TARGET_MEGABYTES = 1.5, 400

@@ -10,9 +10,9 @@ from PIL import Image, ImageOps
 from torch import Tensor
 
 from nuwa_lip_diffusers import STARTER, NuwaLipInpaintPipeline
-from nuwa_lip_diffusers.captions import read_captions
-from nuwa_lip_diffusers.loading import best_device
+from nuwa_lip_diffusers.data.captions import read_captions
 from nuwa_lip_diffusers.models import blank
+from nuwa_lip_diffusers.pipeline.loading import best_device
 
 
 def teacher_forced(

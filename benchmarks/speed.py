@@ -27,11 +27,11 @@ from PIL import Image, ImageDraw
 from torch import Tensor
 
 from nuwa_lip_diffusers import MPS2SModel, NuwaLipInpaintPipeline
-from nuwa_lip_diffusers.loading import best_device, load_pipeline
 from nuwa_lip_diffusers.models import shrink_mask
 from nuwa_lip_diffusers.models.linear import packed_weights
-from nuwa_lip_diffusers.sampling import Draft, Settings, draw_noise, graphs_for
-from nuwa_lip_diffusers.sampling.graphs import Replayer
+from nuwa_lip_diffusers.pipeline.loading import best_device, load_pipeline
+from nuwa_lip_diffusers.sampling import Draft, SamplingOptions, draw_noise, graphs_for
+from nuwa_lip_diffusers.sampling.cuda.graphs import Replayer
 
 HOLE_CELLS = 361
 ON_GPU = best_device().type == "cuda"
@@ -141,7 +141,7 @@ def pass_seconds(pipeline: NuwaLipInpaintPipeline, width: int) -> float:
     pixels, hole = torch.zeros(1, 3, 256, 256, dtype=model.dtype, device=device), tokens == 0
     context = model.encode(tokens, hole, pixels, pipeline.encode_prompt("a").to(model.dtype))
     noise = draw_noise(hole, model.config.codebook_size, [None])
-    draft = Draft.start(model, context, tokens, hole, noise, Settings(128, 1.0, 1.0))
+    draft = Draft.start(model, context, tokens, hole, noise, SamplingOptions(128, 1.0, 1.0))
     graphs, passes = graphs_for(model, pipeline.vqvae, True), 30 if ON_GPU else 1
 
     def run() -> None:

@@ -13,7 +13,8 @@ from triton.backends.compiler import GPUTarget
 from triton.runtime.jit import JITFunction
 
 from nuwa_lip_diffusers import MPS2SModel
-from nuwa_lip_diffusers.sampling import Draft, Settings, fused
+from nuwa_lip_diffusers.sampling import Draft, SamplingOptions
+from nuwa_lip_diffusers.sampling.cuda import fused
 from nuwa_lip_diffusers.sampling.kernels import overlap, tiles
 
 
@@ -36,7 +37,9 @@ def compile_passes(capability, shared_memory, dtype):
             tokens = torch.zeros(1, 32, 32, dtype=torch.long)
             pixels, states = torch.zeros(1, 3, 256, 256, dtype=dtype), torch.zeros(1, texts, 77, 512, dtype=dtype)
             context = model.encode(tokens, tokens == 0, pixels, states)
-            draft = Draft.start(model, context, tokens, tokens == 0, torch.zeros(1, 1024, 8192), Settings(128, 1, 2))
+            draft = Draft.start(
+                model, context, tokens, tokens == 0, torch.zeros(1, 1024, 8192), SamplingOptions(128, 1, 2)
+            )
             inputs = model(tokens.repeat(texts, 1, 1) == 0, context, stage="slot_inputs")
             for width in widths:
                 fused.advance(model, draft, inputs, width)

@@ -1,15 +1,18 @@
 import string
 
+import numpy as np
 import pytest
 import torch
 from convert_checkpoint import convert
+from PIL import Image
 from scenes import REFERENCE
+from scipy import ndimage
 from seeded_checkpoint import write_checkpoint
 from stand_in_hub import stand_in_hub
 from transformers import CLIPTokenizer
 
 from nuwa_lip_diffusers import STARTER, NuwaLipInpaintPipeline
-from nuwa_lip_diffusers.sampling import graphs, survey
+from nuwa_lip_diffusers.sampling.cuda import graphs, replay_check
 
 
 def pytest_runtest_setup(item):
@@ -77,10 +80,30 @@ def replayed_on_cpu(monkeypatch):
 
     def switch_on(kernels=False):
         monkeypatch.setattr(graphs, "can_replay", lambda device: True)
-        monkeypatch.setattr(survey, "kernels_run_on", lambda device: kernels)
+        monkeypatch.setattr(replay_check, "kernels_run_on", lambda device: kernels)
         monkeypatch.setattr(graphs, "run_and_capture", run_and_capture)
         monkeypatch.setattr(graphs, "_graphs", {})
         monkeypatch.setattr(torch.cuda, "graph_pool_handle", object)
         return captures
 
     return switch_on
+
+
+@pytest.fixture
+def rgb():
+    """A textured picture, uint8 (48, 64, 3)."""
+    noise = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=(48, 64, 3)), (1, 1, 0))
+    return (128 + 150 * noise).clip(0, 255).astype(np.uint8)
+
+
+@pytest.fixture
+def picture(rgb):
+    return Image.fromarray(rgb)
+
+
+@pytest.fixture
+def hole():
+    """Not symmetric in any way, so that a turned or mirrored copy differs."""
+    hole = np.zeros((48, 64), bool)
+    hole[9:30, 11:27] = hole[22:30, 27:43] = True
+    return hole

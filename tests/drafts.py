@@ -5,7 +5,7 @@ import torch
 from scenes import mask, seeded
 
 from nuwa_lip_diffusers import MPS2SModel
-from nuwa_lip_diffusers.sampling import Draft, draw_noise, graphs_for, settle
+from nuwa_lip_diffusers.sampling import Draft, draw_noise, graphs_for, sample_tokens
 
 GRID, CODES = 16, 48  # 256 slots: more than a nearby layer's ring holds when passes are narrow
 
@@ -51,6 +51,6 @@ def start(model, inputs, settings, samples_each=1, seed=0):
 def fast(model, inputs, settings, lookahead=None, fused=False, **options):
     draft, _ = start(model, inputs, settings, **options)
     looks = []
-    settle(model, draft, lookahead, looks.append, graphs_for(model, model, fused))
+    sample_tokens(model, draft, lookahead, looks.append, graphs_for(model, model, fused))
     assert looks == sorted(looks) and looks[-1] == 1
     return draft.tokens.clone()

@@ -11,8 +11,8 @@ from peft import LoraConfig
 from scenes import mask, photo, seeded, tokens_of
 
 from nuwa_lip_diffusers import STARTER, MPS2SModel, NuwaLipInpaintPipeline
-from nuwa_lip_diffusers.sampling import graphs
-from nuwa_lip_diffusers.sampling.survey import Survey
+from nuwa_lip_diffusers.sampling.cuda import graphs
+from nuwa_lip_diffusers.sampling.cuda.replay_check import ReplayCheck
 
 OPTIONS = {"guidance_scale": 3, "num_candidates": 1}
 
@@ -103,7 +103,7 @@ def test_only_stock_models_count_as_stock(tiny_folder):
     def is_stock(change):
         model = NuwaLipInpaintPipeline.from_pretrained(tiny_folder).transformer
         change(model)
-        return Survey.of(model).stock
+        return ReplayCheck.of(model).unmodified
 
     def transpose_storage(model):
         model.to_logits.weight.data = model.to_logits.weight.data.T.contiguous().T

@@ -7,8 +7,8 @@ import pytest
 import torch
 from PIL import Image
 
-from nuwa_lip_diffusers import loading
 from nuwa_lip_diffusers.cli import main
+from nuwa_lip_diffusers.pipeline import loading
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 HOLE = np.zeros((80, 120), bool)

@@ -16,10 +16,12 @@ from torch import nn
 from torch.nn import functional as F
 
 from nuwa_lip_diffusers import MPS2SModel
-from nuwa_lip_diffusers.sampling import Settings, graphs
+from nuwa_lip_diffusers.sampling import SamplingOptions
+from nuwa_lip_diffusers.sampling.cuda import graphs
 
 pytest.importorskip("triton", reason="Triton is for Linux")
-from nuwa_lip_diffusers.sampling import fused, kernels
+from nuwa_lip_diffusers.sampling import kernels
+from nuwa_lip_diffusers.sampling.cuda import fused
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
@@ -37,7 +39,7 @@ def placed(model, inputs, dtype=torch.float32):
 
 def fused_logits(model, inputs, widths, samples_each=1):
     """Teacher-forced logits (rows, N, codes), from passes of `widths` in turn."""
-    draft, _ = start(model, inputs, Settings(5, 1.0, 2.0), samples_each)
+    draft, _ = start(model, inputs, SamplingOptions(5, 1.0, 2.0), samples_each)
     draft.tokens.copy_(inputs[0].repeat_interleave(samples_each, 0))
     slot_inputs = model(draft.cell_mask.repeat_interleave(draft.texts, 0), draft.context, stage="slot_inputs")
     cells, rows = draft.tokens[0].numel(), len(draft.tokens) * draft.texts
@@ -46,7 +48,7 @@ def fused_logits(model, inputs, widths, samples_each=1):
     while cursor < cells:
         width, *widths = *widths, widths[0]
         draft.cursor.fill_(cursor)
-        first, run = min(cursor, cells - width), kernels.Run(draft.cursor, draft.texts, width, model.grid_side)
+        first, run = min(cursor, cells - width), kernels.Span(draft.cursor, draft.texts, width, model.grid_side)
         logits[:, first : first + width] = fused.decode(model, draft, slot_inputs, run).unflatten(0, (rows, width))
         cursor += width
     return logits
@@ -90,27 +92,27 @@ def test_linear_layers(count, inputs, outputs):
 @pytest.mark.parametrize(("texts", "top_k", "temperature"), [(1, 1, 1.0), (2, 3, 5.0), (2, CODES, 1.0), (1, 9, 0.0)])
 def test_the_draw_equals_the_drafts_own(texts, top_k, temperature):
     model, inputs = placed(small_model("aligned", grid=4), scene(top_k, 3, texts, grid=4))
-    ours, _ = start(model, inputs, Settings(top_k, temperature, 3.0))
+    ours, _ = start(model, inputs, SamplingOptions(top_k, temperature, 3.0))
     theirs, generator = copy.deepcopy(ours), seeded(0)
     for _ in range(8):
         logits = torch.randn(3 * texts, 5, CODES, generator=generator).to(DEVICE)
         theirs.advance(lambda *_, logits=logits, **__: logits, 5)
-        kernels.draw_and_move(logits.flatten(0, 1), ours, kernels.Run(ours.cursor, texts, 5, 4))
+        kernels.draw_and_move(logits.flatten(0, 1), ours, kernels.Span(ours.cursor, texts, 5, 4))
         assert torch.equal(ours.tokens, theirs.tokens) and torch.equal(ours.cursor, theirs.cursor) and ours.finite
 
 
 @pytest.mark.parametrize("value", [torch.nan, torch.inf, -torch.inf])
 def test_the_draw_reports_logits_that_are_not_finite(value):
     model, inputs = placed(small_model("aligned", grid=4), scene(0, 1, 1, grid=4))
-    draft, logits = start(model, inputs, Settings(3, 1.0, 1.0))[0], torch.zeros(16, CODES, device=DEVICE)
+    draft, logits = start(model, inputs, SamplingOptions(3, 1.0, 1.0))[0], torch.zeros(16, CODES, device=DEVICE)
     logits[7, 5] = value
-    kernels.draw_and_move(logits, draft, kernels.Run(draft.cursor, 1, 16, 4))
+    kernels.draw_and_move(logits, draft, kernels.Span(draft.cursor, 1, 16, 4))
     assert not draft.finite
 
 
 def assert_plain_tokens(layout, grid, seed, images, texts, lookaheads):
     model, inputs = placed(small_model(layout, grid), scene(seed, images, texts, grid))
-    settings = Settings(20, 0.8, 3.0)
+    settings = SamplingOptions(20, 0.8, 3.0)
     _, noise = start(model, inputs, settings)
     expected = [plain_loop(model, *(part[item] for part in inputs), noise[item], settings) for item in range(images)]
     for lookahead in lookaheads:

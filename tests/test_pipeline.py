@@ -15,11 +15,12 @@ from scenes import mask, photo, seeded, tokens_of
 from skimage import data
 from transformers import CLIPConfig, CLIPImageProcessorPil
 
-from nuwa_lip_diffusers import STARTER, NuwaLipInpaintPipeline, stable_diffusion
+from nuwa_lip_diffusers import STARTER, NuwaLipInpaintPipeline
 from nuwa_lip_diffusers.hub.open_clip import load_open_clip
-from nuwa_lip_diffusers.loading import load_pipeline, prepare_ranking
-from nuwa_lip_diffusers.prompts import tokenize
-from nuwa_lip_diffusers.ranking import clip_similarity
+from nuwa_lip_diffusers.pipeline import stable_diffusion
+from nuwa_lip_diffusers.pipeline.loading import load_pipeline, prepare_ranking
+from nuwa_lip_diffusers.pipeline.prompts import tokenize
+from nuwa_lip_diffusers.pipeline.ranking import clip_similarity
 
 
 def test_output_types_agree_and_keep_the_photo(tiny):

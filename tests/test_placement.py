@@ -10,8 +10,8 @@ from diffusers.hooks import apply_group_offloading
 from scenes import Case, mask, photo, seeded, tokens_of
 
 from nuwa_lip_diffusers import STARTER, NuwaLipInpaintPipeline
-from nuwa_lip_diffusers.loading import load_pipeline
-from nuwa_lip_diffusers.sampling import graphs
+from nuwa_lip_diffusers.pipeline.loading import load_pipeline
+from nuwa_lip_diffusers.sampling.cuda import graphs
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
 OPTIONS = {"guidance_scale": 3, "lookahead": 64}

@@ -10,8 +10,8 @@ from transformers import CLIPTextConfig, CLIPTokenizer
 
 from nuwa_lip_diffusers.hub.open_clip import DEFAULT_CLIP
 from nuwa_lip_diffusers.models import hole_loss
-from nuwa_lip_diffusers.prompts import tokenize
-from nuwa_lip_diffusers.ranking import clip_similarity
+from nuwa_lip_diffusers.pipeline.prompts import tokenize
+from nuwa_lip_diffusers.pipeline.ranking import clip_similarity
 
 assert_close = partial(torch.testing.assert_close, atol=2e-4, rtol=0)
 

@@ -10,7 +10,8 @@ from scenes import photo, seeded, tokens_of
 from scipy.stats import chisquare
 
 from nuwa_lip_diffusers import NuwaLipInpaintPipeline
-from nuwa_lip_diffusers.sampling import Draft, Settings, graphs, graphs_for, settle
+from nuwa_lip_diffusers.sampling import Draft, SamplingOptions, graphs_for, sample_tokens
+from nuwa_lip_diffusers.sampling.cuda import graphs
 
 
 @pytest.fixture(autouse=True)
@@ -26,7 +27,7 @@ def model(request):
 
 @pytest.mark.parametrize(("seed", "images", "texts", "samples_each"), [(1, 1, 1, 1), (2, 2, 2, 1), (3, 2, 2, 2)])
 def test_fast_paths_give_the_plain_tokens(model, replayed_on_cpu, seed, images, texts, samples_each):
-    inputs, settings = scene(seed, images, texts), Settings(20, 0.8, 3.0)
+    inputs, settings = scene(seed, images, texts), SamplingOptions(20, 0.8, 3.0)
     _, noise = start(model, inputs, settings, samples_each)
     expected = torch.stack(
         [
@@ -41,7 +42,7 @@ def test_fast_paths_give_the_plain_tokens(model, replayed_on_cpu, seed, images, 
 
 
 def test_full_frame_beside_an_empty_mask_and_a_last_cell(model):
-    inputs, settings = scene(4, 3, 1), Settings(CODES, 1.0, 1.0)
+    inputs, settings = scene(4, 3, 1), SamplingOptions(CODES, 1.0, 1.0)
     inputs[1][0], inputs[1][1:], inputs[1][2, -1, -1] = True, False, True
     _, noise = start(model, inputs, settings)
     expected = [plain_loop(model, *(part[item] for part in inputs), noise[item], settings) for item in range(3)]
@@ -67,7 +68,7 @@ def test_draws_follow_the_top_k_softmax():
     inputs = scene(6, 1, 1, grid=2)
     inputs[1][:], inputs[1][0, 0, 0] = False, True
     best = model(*inputs)[0, 0].topk(6)
-    drawn = fast(model, inputs, Settings(6, 2.0, 1.0), samples_each=draws)[:, 0, 0]
+    drawn = fast(model, inputs, SamplingOptions(6, 2.0, 1.0), samples_each=draws)[:, 0, 0]
     counts = drawn.bincount(minlength=CODES)[best.indices]
     assert counts.sum() == draws
     assert chisquare(counts.numpy(), (best.values.double() / 2).softmax(0).numpy() * draws).pvalue > 0.01
@@ -75,7 +76,9 @@ def test_draws_follow_the_top_k_softmax():
 
 def test_temperature_zero_is_greedy(model):
     inputs = scene(7, 1, 1)
-    assert torch.equal(fast(model, inputs, Settings(20, 0.0, 1.0)), fast(model, inputs, Settings(1, 1.0, 1.0), seed=1))
+    assert torch.equal(
+        fast(model, inputs, SamplingOptions(20, 0.0, 1.0)), fast(model, inputs, SamplingOptions(1, 1.0, 1.0), seed=1)
+    )
 
 
 def test_guessing_saves_passes_and_nothing_runs_after_the_hole(starter):
@@ -95,13 +98,15 @@ def test_a_pass_never_reads_from_the_device(model):
     model = copy.deepcopy(model).to("meta")
     tokens, hole, pixels, texts = (part.to("meta") for part in scene(8, 2, 2))
     noise = torch.empty(2, GRID**2, CODES, device="meta")
-    draft = Draft.start(model, model.encode(tokens, hole, pixels, texts), tokens, hole, noise, Settings(5, 1.0, 2.0))
+    draft = Draft.start(
+        model, model.encode(tokens, hole, pixels, texts), tokens, hole, noise, SamplingOptions(5, 1.0, 2.0)
+    )
     draft.advance(model, 8)
     assert draft.cursor.is_meta
 
 
 def test_new_masks_and_settings_reuse_graphs_but_moved_weights_do_not(model, replayed_on_cpu):
-    runs = [(scene(seed, 1, 2), Settings(20, 0.5 + seed / 10, 1.0 + seed)) for seed in range(1, 5)]
+    runs = [(scene(seed, 1, 2), SamplingOptions(20, 0.5 + seed / 10, 1.0 + seed)) for seed in range(1, 5)]
     expected = [fast(model, *run) for run in runs]
     captures = replayed_on_cpu()
     for run, tokens in zip(runs, expected, strict=True):
@@ -113,7 +118,7 @@ def test_new_masks_and_settings_reuse_graphs_but_moved_weights_do_not(model, rep
 
 
 def test_weights_changed_in_place_count_in_the_next_call():
-    model, inputs, settings = small_model("aligned"), scene(1, 1, 1), Settings(20, 1.0, 1.0)
+    model, inputs, settings = small_model("aligned"), scene(1, 1, 1), SamplingOptions(20, 1.0, 1.0)
     before = fast(model, inputs, settings)
     model.decoder[0].feed_forward.to_out.weight.data *= -3
     after = fast(model, inputs, settings)
@@ -125,7 +130,9 @@ def test_replays_do_not_wait_for_each_token(model, replayed_on_cpu):
     inputs[1][:], inputs[1][0, 4:8, 2:14] = False, True
     replayed_on_cpu()
     looks = []
-    settle(model, start(model, inputs, Settings(20, 1.0, 1.0))[0], 1, looks.append, graphs_for(model, model, False))
+    sample_tokens(
+        model, start(model, inputs, SamplingOptions(20, 1.0, 1.0))[0], 1, looks.append, graphs_for(model, model, False)
+    )
     assert len(looks) <= 2 * 4  # twice for each row of the hole
 
 

@@ -11,11 +11,11 @@ from tiny_stable_diffusion import tiny_stable_diffusion
 
 from nuwa_lip_diffusers.app.models import Model
 from nuwa_lip_diffusers.app.options import read_options
-from nuwa_lip_diffusers.app.runs import Run
-from nuwa_lip_diffusers.app.visit import UNDO_STEPS, Visit, as_layer
+from nuwa_lip_diffusers.app.previews import decode_strokes, encode_preview, encode_strokes, shrink, shrink_again
+from nuwa_lip_diffusers.app.runs import FillRequest
+from nuwa_lip_diffusers.app.session import UNDO_STEPS, Session, as_layer
 from nuwa_lip_diffusers.photos import Photo, read_photo
 from nuwa_lip_diffusers.photos.geometry import Box
-from nuwa_lip_diffusers.photos.previews import decode_strokes, encode_preview, encode_strokes, shrink, shrink_again
 
 
 def noise(width, height, mode="RGB", dtype=np.uint8, seed=0):
@@ -75,36 +75,36 @@ def test_options_as_people_type_them():
 
 
 def test_extending_twice_keeps_the_strokes_and_both_edges(tmp_path):
-    visit, photo = Visit(tmp_path), noise(100, 50)
-    visit.open("photo.png", photo)
-    visit.extend(as_layer(box(photo, (10, 20), (30, 40))), 0.1, 0, 0, 0)
-    visit.extend(visit.current.strokes, 0, 0.2, 0, 0)
+    session, photo = Session(tmp_path), noise(100, 50)
+    session.open("photo.png", photo)
+    session.extend(as_layer(box(photo, (10, 20), (30, 40))), 0.1, 0, 0, 0)
+    session.extend(session.current.strokes, 0, 0.2, 0, 0)
     expected = np.ones((60, 110), bool)
     expected[10:, 10:] = box(photo, (10, 20), (30, 40))
-    assert np.array_equal(visit.current.hole(), expected)
+    assert np.array_equal(session.current.hole(), expected)
     with pytest.raises(ValueError, match="still blank"):
-        visit.save(None)
+        session.save(None)
 
 
 @pytest.mark.parametrize(("mode", "dtype"), [("CMYK", np.uint8), ("RGBA", np.uint16), ("L", np.uint16)])
 def test_the_default_download_loses_nothing_and_stays_in_its_folder(tmp_path, mode, dtype):
-    visit, photo = Visit(tmp_path), noise(30, 20, mode, dtype)
-    visit.open("../up/" + "é" * 300 + ".tif", photo)
-    path = visit.save(None)
-    assert path.parent == visit.folder
+    session, photo = Session(tmp_path), noise(30, 20, mode, dtype)
+    session.open("../up/" + "é" * 300 + ".tif", photo)
+    path = session.save(None)
+    assert path.parent == session.folder
     assert np.array_equal(read_photo(path).pixels, photo.pixels)
 
 
 def test_old_versions_and_their_files_are_dropped(tmp_path):
-    visit = Visit(tmp_path)
+    session = Session(tmp_path)
     for index in range(UNDO_STEPS + 5):
-        visit.open(f"{index}.png", noise(4, 4))
-    assert len(list(visit.folder.iterdir())) == UNDO_STEPS + 1
+        session.open(f"{index}.png", noise(4, 4))
+    assert len(list(session.folder.iterdir())) == UNDO_STEPS + 1
     for _ in range(UNDO_STEPS):
-        visit.undo()
-    assert visit.current.name == "4"
+        session.undo()
+    assert session.current.name == "4"
     with pytest.raises(ValueError, match="nothing to undo"):
-        visit.undo()
+        session.undo()
 
 
 def test_any_model_fills_only_the_hole_and_repeats_a_seed(model):
@@ -119,18 +119,18 @@ def test_any_model_fills_only_the_hole_and_repeats_a_seed(model):
 
 
 def test_a_run_reports_its_progress_over_all_models(model, tmp_path):
-    visit, photo = Visit(tmp_path), noise(64, 64)
-    visit.open("photo.png", photo)
-    run = Run(visit, as_layer(box(photo, (5, 20), (5, 20))), 2, {"seed": "7", "num_inference_steps": "1"})
+    session, photo = Session(tmp_path), noise(64, 64)
+    session.open("photo.png", photo)
+    run = FillRequest(session, as_layer(box(photo, (5, 20), (5, 20))), 2, {"seed": "7", "num_inference_steps": "1"})
     assert [[fill.seed for fill in fills] for fills in run.work([model, model])] == [[7, 8], [7, 8]]
     assert run.finished == 1
 
 
 def test_leaving_a_version_stops_its_fill_at_the_next_step(model, tmp_path):
-    visit, photo = Visit(tmp_path), noise(64, 64)
-    visit.open("first.png", photo)
-    run = Run(visit, as_layer(box(photo, (5, 60), (5, 60))), 1, {})
-    visit.open("second.png", photo)
+    session, photo = Session(tmp_path), noise(64, 64)
+    session.open("first.png", photo)
+    run = FillRequest(session, as_layer(box(photo, (5, 60), (5, 60))), 1, {})
+    session.open("second.png", photo)
     with pytest.raises(CancelledError):
         run.work([model])
-    assert (run.finished, len(list(visit.folder.iterdir()))) == (0, 2)
+    assert (run.finished, len(list(session.folder.iterdir()))) == (0, 2)

@@ -6,8 +6,8 @@ import torch
 from PIL import Image
 from transformers import CLIPModel, CLIPTokenizer
 
-from nuwa_lip_diffusers.evaluation import judges
-from nuwa_lip_diffusers.lpips import LPIPS
+from nuwa_lip_diffusers.evaluation import scorers
+from nuwa_lip_diffusers.models.lpips import LPIPS
 
 CAPTIONS = ["a red barn", "<script>alert(1)</script> & {{ 7 * 7 }}", "a lake", "a lake", "snow", "a dog"]
 
@@ -25,8 +25,8 @@ def small_judges(monkeypatch, request):
             torch.manual_seed(0)
             return LPIPS(stages=((4,), (4,)))
 
-    monkeypatch.setattr(judges, "load_open_clip", load_clip)
-    monkeypatch.setattr(judges, "load_lpips", load_lpips)
+    monkeypatch.setattr(scorers, "load_open_clip", load_clip)
+    monkeypatch.setattr(scorers, "load_lpips", load_lpips)
 
 
 @pytest.fixture

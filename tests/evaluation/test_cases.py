@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from nuwa_lip_diffusers.data.layouts import open_evaluation_data
 from nuwa_lip_diffusers.evaluation.cases import PAPER_AREAS, Protocol, read_cases
-from nuwa_lip_diffusers.evaluation.layouts import open_evaluation_data
 from nuwa_lip_diffusers.evaluation.store import Entry, with_wrong_captions
 
 

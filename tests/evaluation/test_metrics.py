@@ -9,11 +9,11 @@ from scipy import stats
 from torch.nn import functional as F
 from transformers.utils.constants import OPENAI_CLIP_MEAN, OPENAI_CLIP_STD
 
-from nuwa_lip_diffusers.evaluation import judges
+from nuwa_lip_diffusers.evaluation import scorers
 from nuwa_lip_diffusers.evaluation.costs import measure_costs
-from nuwa_lip_diffusers.evaluation.judges import Truth, clip_scorer, lpips_scorer, score_pixels, seam_step
+from nuwa_lip_diffusers.evaluation.scorers import Truth, clip_scorer, lpips_scorer, score_pixels, seam_step
 from nuwa_lip_diffusers.evaluation.statistics import Estimate, FrechetDistance, Tally, draw_counts
-from nuwa_lip_diffusers.lpips import LPIPS
+from nuwa_lip_diffusers.models.lpips import LPIPS
 
 CPU = torch.device("cpu")
 HOLE = np.pad(np.ones((16, 16), bool), 8)  # a quarter of the picture
@@ -44,7 +44,7 @@ def test_the_seam_of_a_ramp_is_its_slope_on_half_of_the_edge():
 
 @torch.no_grad()
 def test_clip_score_is_a_hundred_cosines():
-    clip, tokenizer = judges.load_open_clip()
+    clip, tokenizer = scorers.load_open_clip()
     side = clip.config.vision_config.image_size
     picture = np.random.default_rng(0).integers(256, size=(side, side, 3), dtype=np.uint8)
     pixels = torch.tensor((picture / 255 - OPENAI_CLIP_MEAN) / OPENAI_CLIP_STD).float().permute(2, 0, 1)[None]
@@ -64,7 +64,7 @@ def test_lpips_of_orthogonal_features(monkeypatch):
     lpips.features[0].weight.zero_()[:, 0, 1, 1] = torch.tensor([1.0, -1.0])
     lpips.features[0].bias.zero_()
     lpips.heads[0].fill_(1)
-    monkeypatch.setattr(judges, "LPIPS_PIXELS", 2 * HOLE.size)
+    monkeypatch.setattr(scorers, "LPIPS_PIXELS", 2 * HOLE.size)
     pictures = [flat(100, 200), flat(200, 200), flat(200, 100), flat(100, 100)]
     scores = lpips_scorer(lpips, CPU)(pictures, Truth(flat(200, 200), HOLE, ""))
     assert [score["lpips"] for score in scores] == pytest.approx([0.5, 0, 1.5, 2])

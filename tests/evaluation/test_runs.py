@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from nuwa_lip_diffusers.evaluation import Method, Protocol, evaluate, judges, runner, summary
+from nuwa_lip_diffusers.evaluation import Method, Protocol, evaluate, runner, scorers, summary
 
 SMALL = Protocol(size=32)
 
@@ -83,8 +83,8 @@ def test_weights_that_cannot_be_had_leave_their_metrics_missing_until_they_can(p
 
     method, calls = recorder()
     with monkeypatch.context() as patch:
-        patch.setattr(judges, "load_open_clip", offline)
-        patch.setattr(judges, "load_lpips", offline)
+        patch.setattr(scorers, "load_open_clip", offline)
+        patch.setattr(scorers, "load_lpips", offline)
         report = evaluate(photos, [method], tmp_path / "report", SMALL)
     saved = json.loads((tmp_path / "report" / "metrics.json").read_text())
     assert set(saved["missing"]) == {"fid", "clip_score", "clip_distance", "lpips"}
@@ -92,7 +92,7 @@ def test_weights_that_cannot_be_had_leave_their_metrics_missing_until_they_can(p
     assert "LPIPS is missing: no network" in report.notes()
 
     monkeypatch.setattr(runner, "check_weights", lambda path: None)
-    monkeypatch.setattr(judges.Inception, "load", lambda *_: lambda pixels: pixels.double().mean((2, 3)))
+    monkeypatch.setattr(scorers.Inception, "load", lambda *_: lambda pixels: pixels.double().mean((2, 3)))
     monkeypatch.setattr(summary, "FEATURES", 3)
     calls.clear()
     report = evaluate(photos, [method], tmp_path / "report", SMALL, inception=tmp_path / "inception.pth")
@@ -109,7 +109,7 @@ def test_blocks_leave_the_means_as_they_are(photos, tmp_path, monkeypatch):
 
 
 def test_no_picture_stays_in_memory(photos, tmp_path, monkeypatch):
-    monkeypatch.setattr(runner, "load_judges", lambda *_: judges.Judges(missing={"fid": "", "clip_distance": ""}))
+    monkeypatch.setattr(runner, "load_scorers", lambda *_: scorers.Scorers(missing={"fid": "", "clip_distance": ""}))
     monkeypatch.setattr(summary, "BLOCK", 5)
     for index in range(50):
         (tmp_path / "many").mkdir(exist_ok=True)

@@ -312,5 +312,5 @@ def test_resizing_matches_pillow(rgb):
 
 
 def test_photos_need_no_torch():
-    code = "import sys, nuwa_lip_diffusers.folders; sys.exit('torch' in sys.modules)"
+    code = "import sys, nuwa_lip_diffusers.cli.folders; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -15,7 +15,7 @@ from transformers import CLIPTextConfig, CLIPTextModel, CLIPTokenizer
 
 from nuwa_lip_diffusers import DFVQGANModel, MPS2SModel, NuwaLipInpaintPipeline
 from nuwa_lip_diffusers.data import open_dataset
-from nuwa_lip_diffusers.lpips import LPIPS
+from nuwa_lip_diffusers.models.lpips import LPIPS
 from nuwa_lip_diffusers.training import RunOptions, choose_recipe, start, train
 from nuwa_lip_diffusers.training.samples import Sampler
 from nuwa_lip_diffusers.training.trainer import new_accelerator

@@ -48,7 +48,7 @@ def test_overfits_one_batch(small_model, small_photos, kind, share_left):
 def test_one_backward_pass_gives_the_gradients_of_the_textbook_vqgan(small_model, small_photos, judge_pasted):
     task = new_task("vqgan", small_model, judge_pasted=judge_pasted)
     batch, network, recipe = first_batch(task, small_photos), task.network, task.recipe
-    batch = batch._replace(chance=torch.tensor([0, 1023, 0, 1023]))
+    batch = batch._replace(seed=torch.tensor([0, 1023, 0, 1023]))
     found = gradients(task, batch)
 
     plain = torch.tensor([True, False, True, False])
@@ -124,9 +124,9 @@ def test_an_overflow_in_one_weight_skips_the_whole_step(small_model, small_photo
 def test_token_noise_stays_in_the_hole_and_falls(small_model):
     task = new_task("transformer", small_model)
     tokens, cell_mask = torch.full((512, 8, 8), -1), (torch.arange(64) < 32).view(8, 8).expand(512, 8, 8)
-    chance = torch.randint(2**31, (512,), generator=torch.Generator().manual_seed(0))
+    seed = torch.randint(2**31, (512,), generator=torch.Generator().manual_seed(0))
     for progress, most in (0, 0.3), (1, 0.04):
-        noisy = task._with_noise(tokens, cell_mask, chance, progress)
+        noisy = task._with_noise(tokens, cell_mask, seed, progress)
         assert (noisy[~cell_mask] == -1).all()
         assert (noisy[cell_mask] >= 0).float().mean() == pytest.approx(most / 2, rel=0.15)
         assert noisy.unique().tolist() == list(range(-1, 32))

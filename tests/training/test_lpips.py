@@ -4,7 +4,7 @@ from huggingface_hub.errors import LocalEntryNotFoundError
 from torch import nn
 from torchmetrics.functional.image import lpips as their_module
 
-from nuwa_lip_diffusers import lpips
+from nuwa_lip_diffusers.models import lpips
 
 
 def test_lpips_is_that_of_torchmetrics(monkeypatch):

@@ -4,7 +4,7 @@ import os
 import shlex
 import sys
 
-from nuwa_lip_diffusers.cli import main
+from ..cli import main
 
 if __name__ == "__main__":
     sys.exit(main(["app", *shlex.split(os.environ.get("NUWA_LIP_APP_OPTIONS", "")), *sys.argv[1:]]))

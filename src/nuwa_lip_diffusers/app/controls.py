@@ -7,7 +7,7 @@ import gradio as gr
 
 from .models import Model
 from .options import FOR_EVERY_MODEL, FOR_PIPELINES
-from .visit import INK
+from .session import INK
 
 HERE = Path(__file__).parent
 UPLOAD_MEGABYTES = 200

@@ -13,10 +13,9 @@ import numpy as np
 import torch
 from PIL import Image
 
-from .. import prompts
 from ..photos import Photo
-from ..photos.other_models import fill_by_windows
-from ..pipeline import NuwaLipInpaintPipeline
+from ..pipeline import NuwaLipInpaintPipeline, prompts
+from ..pipeline.other_models import fill_by_windows
 
 Report = Callable[[float], None]  # takes the finished share; raising from it ends the fill
 

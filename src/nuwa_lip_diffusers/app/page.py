@@ -18,8 +18,8 @@ import torch
 from ..photos import read_mask, read_photo
 from .controls import EXAMPLES, FORMATS, HERE, SIDES, Controls
 from .models import Model
-from .runs import Run
-from .visit import Fill, Visit, as_layer, data_url
+from .runs import FillRequest
+from .session import Fill, Session, as_layer, data_url
 
 PROGRESS_SECONDS = 1
 IDLE_SECONDS = 24 * 3600
@@ -34,10 +34,12 @@ class Page:
 
     def __init__(self, models: Sequence[Model], root: Path) -> None:
         self.models, self.root = models, root
-        self.waiting: SimpleQueue[Run] = SimpleQueue()
+        self.waiting: SimpleQueue[FillRequest] = SimpleQueue()
         self.blocks = gr.Blocks(title="NÜWA-LIP", analytics_enabled=False, delete_cache=(600, IDLE_SECONDS))
         with self.blocks:
-            self.visit = gr.State(time_to_live=IDLE_SECONDS, delete_callback=lambda visit: visit and visit.close())
+            self.session = gr.State(
+                time_to_live=IDLE_SECONDS, delete_callback=lambda session: session and session.close()
+            )
             self.ui = Controls(models)
             self._connect()
 
@@ -53,15 +55,15 @@ class Page:
 
     def _connect(self) -> None:
         ui = self.ui
-        results = [self.visit, ui.slider, ui.progress, ui.gallery, ui.keep_button, ui.reuse_button]
+        results = [self.session, ui.slider, ui.progress, ui.gallery, ui.keep_button, ui.reuse_button]
         outputs = [*results, ui.editor, ui.prompt, ui.options["seed"], ui.undo_button, ui.download_button, ui.file]
 
         def on(triggers: Any, handler: Callable, *inputs: Any, **options: Any) -> Any:
             if inputs[:1] == (ui.strokes,):
                 options["js"] = f"(visit, _, ...rest) => [visit, {READ_STROKES}, ...rest.slice(0, {len(inputs) - 1})]"
             defaults = {"outputs": outputs, "show_progress": "hidden", "concurrency_limit": 2}
-            call = handler if handler == self.fill else self._with_visit(handler)
-            return gr.on(triggers, call, [self.visit, *inputs], **defaults | options)
+            call = handler if handler == self.fill else self._with_session(handler)
+            return gr.on(triggers, call, [self.session, *inputs], **defaults | options)
 
         filling = on(
             [ui.fill_button.click, ui.prompt.submit],
@@ -87,20 +89,20 @@ class Page:
         saving = on(ui.download_button.click, self.download, ui.format, **busy)
         saving.success(None, ui.file, js=START_DOWNLOAD)
 
-    def _with_visit(self, handler: Callable[..., Updates]) -> Callable[..., Updates]:
+    def _with_session(self, handler: Callable[..., Updates]) -> Callable[..., Updates]:
         """Give `handler` the tab's visit. Storing that again keeps it from expiring."""
 
         @functools.wraps(handler)
-        def wrapper(visit: Visit | None, *values: Any) -> Updates:
-            visit = visit or Visit(self.root)
+        def wrapper(session: Session | None, *values: Any) -> Updates:
+            session = session or Session(self.root)
             updates: Updates = {self.ui.file: None}
-            with _explained(visit):
-                updates |= handler(visit, *values)
-            return updates | ({self.visit: visit} if visit.versions else {})
+            with _explained(session):
+                updates |= handler(session, *values)
+            return updates | ({self.session: session} if session.versions else {})
 
         return wrapper
 
-    def open(self, visit: Visit, event: gr.EventData) -> Updates:
+    def open(self, session: Session, event: gr.EventData) -> Updates:
         if event.path not in self.blocks.upload_file_set:
             raise ValueError("the upload was lost; open the photo again")
         upload = Path(event.path)
@@ -110,69 +112,69 @@ class Page:
             raise ValueError(str(error).replace(event.path, f"“{event.name}”")) from error
         finally:
             upload.unlink(missing_ok=True)
-        visit.open(event.name, photo)
-        return self._show_version(visit)
+        session.open(event.name, photo)
+        return self._show_version(session)
 
-    def open_example(self, visit: Visit, example: tuple[str, str, str]) -> Updates:
+    def open_example(self, session: Session, example: tuple[str, str, str]) -> Updates:
         name, mask, prompt = example
         photo = read_photo(HERE / "examples" / name)
-        visit.open(name, photo, read_mask(HERE / "examples" / mask, photo))
-        return self._show_version(visit) | {self.ui.prompt: prompt}
+        session.open(name, photo, read_mask(HERE / "examples" / mask, photo))
+        return self._show_version(session) | {self.ui.prompt: prompt}
 
-    def fill(self, visit: Visit | None, strokes: str, count: int, *typed: str | None) -> Iterator[Updates]:
+    def fill(self, session: Session | None, strokes: str, count: int, *typed: str | None) -> Iterator[Updates]:
         """It yields its progress: gr.Progress would keep the browser drawing, on the cores that the model needs."""
-        visit, updates = visit or Visit(self.root), {}
-        with _explained(visit):
-            run = Run(visit, strokes, int(count), dict(zip(self.ui.options, typed, strict=True)))
+        session, updates = session or Session(self.root), {}
+        with _explained(session):
+            run = FillRequest(session, strokes, int(count), dict(zip(self.ui.options, typed, strict=True)))
             self.waiting.put(run)
             try:
                 while not run.fills.done():
                     yield {self.ui.progress: {"percent": round(100 * run.finished)}}
                     wait([run.fills], PROGRESS_SECONDS)
                 if not run.stop.is_set():
-                    visit.offer(run.fills.result())
-                    updates = self._show_fills(visit) | {self.visit: visit}
+                    session.offer(run.fills.result())
+                    updates = self._show_fills(session) | {self.session: session}
             finally:
                 run.stop.set()  # Gradio closes this generator when the visitor leaves.
             for name, warning in run.warnings:
                 gr.Warning(html.escape(warning), title=name)
         yield updates | {self.ui.progress: None}
 
-    def cancel(self, visit: Visit) -> Updates:
-        visit.stop.set()
+    def cancel(self, session: Session) -> Updates:
+        session.stop.set()
         return {self.ui.progress: None}
 
-    def choose(self, visit: Visit, event: gr.EventData) -> Updates:
+    def choose(self, session: Session, event: gr.EventData) -> Updates:
         with suppress(IndexError):  # a click on fills that have just been replaced
-            visit.chosen = visit.fills[int(event.model)][int(event.fill)]
-        return self._show_fills(visit)
+            session.chosen = session.fills[int(event.model)][int(event.fill)]
+        return self._show_fills(session)
 
-    def reuse_seed(self, visit: Visit) -> Updates:
-        if visit.chosen is None:
+    def reuse_seed(self, session: Session) -> Updates:
+        if session.chosen is None:
             return {}
         gr.Info("Fills now start from this seed. Empty the seed under Sampling options to get new ones.")
-        return {self.ui.options["seed"]: str(visit.chosen.seed)}
+        return {self.ui.options["seed"]: str(session.chosen.seed)}
 
-    def extend(self, visit: Visit, strokes: str, sides: list[str], percent: float) -> Updates:
-        visit.extend(strokes, *(percent / 100 * (side in sides) for side in SIDES))
-        return self._show_version(visit)
+    def extend(self, session: Session, strokes: str, sides: list[str], percent: float) -> Updates:
+        session.extend(strokes, *(percent / 100 * (side in sides) for side in SIDES))
+        return self._show_version(session)
 
-    def keep(self, visit: Visit) -> Updates:
-        visit.keep()
-        return self._show_version(visit)
+    def keep(self, session: Session) -> Updates:
+        session.keep()
+        return self._show_version(session)
 
-    def undo(self, visit: Visit) -> Updates:
-        visit.undo()
-        return self._show_version(visit)
+    def undo(self, session: Session) -> Updates:
+        session.undo()
+        return self._show_version(session)
 
-    def download(self, visit: Visit, kind: str) -> Updates:
-        return {self.ui.file: str(visit.save(FORMATS[kind]))}
+    def download(self, session: Session, kind: str) -> Updates:
+        return {self.ui.file: str(session.save(FORMATS[kind]))}
 
-    def complain(self, visit: Visit, event: gr.EventData) -> Updates:
+    def complain(self, session: Session, event: gr.EventData) -> Updates:
         raise ValueError(event.message)
 
-    def _show_version(self, visit: Visit) -> Updates:
-        version = visit.current
+    def _show_version(self, session: Session) -> Updates:
+        version = session.current
         (width, height), file = version.picture.photo.size, version.picture.file
         shown = {
             "id": secrets.token_hex(4),  # the editor starts afresh only when its value changes
@@ -182,15 +184,15 @@ class Page:
             "added": as_layer(version.added),
             "note": f"{version.name}, {width} x {height} pixels",
         }
-        return self._show_fills(visit) | {
+        return self._show_fills(session) | {
             self.ui.editor: shown,
             self.ui.progress: None,
-            self.ui.undo_button: gr.update(interactive=len(visit.versions) > 1),
+            self.ui.undo_button: gr.update(interactive=len(session.versions) > 1),
             self.ui.download_button: gr.update(interactive=True),
         }
 
-    def _show_fills(self, visit: Visit) -> Updates:
-        chosen = visit.chosen
+    def _show_fills(self, session: Session) -> Updates:
+        chosen = session.chosen
 
         def describe(fill: Fill) -> dict[str, Any]:
             url = f"gradio_api/file={quote(str(fill.picture.file))}"
@@ -199,19 +201,19 @@ class Page:
         return {
             self.ui.gallery: [
                 {"name": model.name, "fills": list(map(describe, fills))}
-                for model, fills in zip(self.models, visit.fills, strict=False)
+                for model, fills in zip(self.models, session.fills, strict=False)
             ],
-            self.ui.slider: chosen and (visit.current.picture.file, chosen.picture.file),
+            self.ui.slider: chosen and (session.current.picture.file, chosen.picture.file),
             self.ui.keep_button: gr.update(interactive=bool(chosen)),
             self.ui.reuse_button: gr.update(interactive=bool(chosen)),
         }
 
 
 @contextmanager
-def _explained(visit: Visit) -> Iterator[None]:
+def _explained(session: Session) -> Iterator[None]:
     """Show what goes wrong as plain text. Not with gr.Error, which would also cover the pictures."""
     try:
         yield
     except (ValueError, OSError, FloatingPointError, MemoryError, torch.OutOfMemoryError) as error:
-        message = str(error).replace(f"{visit.folder}{os.sep}", "").rstrip(".") or "the server ran out of memory"
+        message = str(error).replace(f"{session.folder}{os.sep}", "").rstrip(".") or "the server ran out of memory"
         gr.Warning(html.escape(f"{message[:1].upper()}{message[1:]}."), title="That did not work")

@@ -7,20 +7,20 @@ from functools import partial
 
 from ..photos import Photo
 from ..photos.geometry import bounding_box
-from ..photos.patches import cut_patch
-from ..photos.previews import shrink_again
 from .models import Model
 from .options import read_options
-from .visit import Fill, Visit
+from .patches import cut_patch
+from .previews import shrink_again
+from .session import Fill, Session
 
 MAX_RESULT_BYTES = 2 * 10**9  # of one model's results, which are in memory together
 
 
-class Run:
+class FillRequest:
     """Making one checks the request. `work` then runs in another thread, while the page reads `finished`."""
 
-    def __init__(self, visit: Visit, strokes: str, count: int, typed: Mapping[str, str | None]) -> None:
-        self.visit, self.version, self.options = visit, visit.current, read_options(typed)
+    def __init__(self, session: Session, strokes: str, count: int, typed: Mapping[str, str | None]) -> None:
+        self.session, self.version, self.options = session, session.current, read_options(typed)
         self.version.strokes = strokes
         self.hole = self.version.hole(self.options.pop("mask_grow"))
         if (box := bounding_box(self.hole)) is None:
@@ -30,7 +30,7 @@ class Run:
             raise ValueError(f"for a photo this large, set the number of fills to {most} or fewer")
         first = self.options.pop("seed")
         self.seeds = range(first, first + count)  # one each, so that a fill can be made again alone
-        self.stop = visit.stop = threading.Event()
+        self.stop = session.stop = threading.Event()
         self.finished = 0.0
         self.fills: Future[list[list[Fill]]] = Future()
         self.warnings: list[tuple[str, str]] = []  # a model's name and its message
@@ -53,4 +53,4 @@ class Run:
 
     def _store(self, result: Photo, seed: int) -> Fill:
         preview = shrink_again(result, self.version.picture.preview, self.box)
-        return Fill(self.visit.store(cut_patch(result, self.box), preview), self.box, seed)
+        return Fill(self.session.store(cut_patch(result, self.box), preview), self.box, seed)

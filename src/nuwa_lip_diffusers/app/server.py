@@ -16,7 +16,7 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 from starlette.types import Receive, Scope, Send
 
-from ..loading import load_pipeline
+from ..pipeline.loading import load_pipeline
 from .controls import UPLOAD_MEGABYTES
 from .models import Model
 from .page import Page

@@ -2,6 +2,8 @@
 
 import argparse
 
+from .numbers import number
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
@@ -11,7 +13,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help='a pipeline\'s folder, a Hub repo id or "starter" (the default); give it again to compare models',
     )
     add("--device", help="such as cpu or cuda:1 (default: the best one)")
-    add("--port", type=_port, metavar="N", help="default: the first free one from 7860")
+    add("--port", type=number(int, 1, 2**16 - 1), metavar="N", help="default: the first free one from 7860")
     add("--host", help="the address to listen on (default: 127.0.0.1, this machine only); the page has no login")
 
 
@@ -20,9 +22,3 @@ def run(arguments: argparse.Namespace) -> int:
 
     serve(arguments.model or ["starter"], arguments.device, arguments.host, arguments.port)
     return 0
-
-
-def _port(text: str) -> int:
-    if not text.isdecimal() or not 0 < int(text) < 2**16:
-        raise argparse.ArgumentTypeError(f"expected a port from 1 to 65535, not {text!r}")
-    return int(text)

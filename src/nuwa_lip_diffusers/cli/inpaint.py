@@ -10,9 +10,11 @@ from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from .numbers import number
+
 if TYPE_CHECKING:
-    from ..folders import Failures, Job, Task
     from ..photos import Photo
+    from .folders import Failures, FileTask, LoadedTask
 
 SIDES = ("left", "top", "right", "bottom")
 TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl")
@@ -31,23 +33,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("-o", "--output", required=True, metavar="OUT", help="the file to write, or the folder for a folder")
     add("--model", help="a pipeline's folder or Hub repo id (default: the bundled starter)")
     add("--device", help="such as cpu or cuda:1 (default: the best one)")
-    add("--seed", type=_at_least(0), help="the same seed gives the same result (default: a new one, printed)")
+    add("--seed", type=number(int, 0), help="the same seed gives the same result (default: a new one, printed)")
     add("--extend", type=_sides, default=(0, 0, 0, 0), metavar="PIXELS", help="outpaint: 64, or left=64,top=32")
-    add("--mask-grow", type=_at_least(0), default=0, metavar="PIXELS", help="widen the hole")
-    add("--padding-mask-crop", type=_at_least(0), metavar="PIXELS", help="the margin of context around a hole")
+    add("--mask-grow", type=number(int, 0), default=0, metavar="PIXELS", help="widen the hole")
+    add("--padding-mask-crop", type=number(int, 0), metavar="PIXELS", help="the margin of context around a hole")
     add("--overwrite", action="store_true", help="let results replace their inputs; implies --redo")
 
     add = parser.add_argument_group("sampling (defaults come with the model)").add_argument
     add("--negative-prompt", metavar="TEXT", help="what to steer away from")
     add("--guidance-scale", type=float, metavar="X", help="how strongly to follow the prompt; 1 is off")
-    add("--top-k", type=_at_least(1), metavar="N", help="draw each token from the N likeliest")
+    add("--top-k", type=number(int, 1), metavar="N", help="draw each token from the N likeliest")
     add("--temperature", type=float, metavar="X", help="lower is safer, higher more varied")
-    add("--num-candidates", type=_at_least(1), metavar="N", help="draw N fills and keep CLIP's best")
+    add("--num-candidates", type=number(int, 1), metavar="N", help="draw N fills and keep CLIP's best")
 
     add = parser.add_argument_group("folders").add_argument
     add("--prompts", type=Path, metavar="FILE", help="a CSV or JSON Lines table of file_name and text")
     add("--format", choices=("png", "tif", "webp", "jpg", "avif", "heic"), help="default: png, and tif for CMYK")
-    add("--batch-size", type=_at_least(1), default=4, metavar="N", help="photos filled at once (default: 4)")
+    add("--batch-size", type=number(int, 1), default=4, metavar="N", help="photos filled at once (default: 4)")
     add("--redo", action="store_true", help="do not skip photos whose result exists")
 
 
@@ -67,9 +69,9 @@ def run(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _plan(arguments: argparse.Namespace) -> tuple[list["Task"], "Failures"]:
+def _plan(arguments: argparse.Namespace) -> tuple[list["FileTask"], "Failures"]:
     """Everything that can be checked without reading a photo or loading the model."""
-    from ..folders import check_inputs_are_safe, plan_tasks
+    from .folders import check_inputs_are_safe, plan_tasks
 
     images, output = arguments.image, Path(arguments.output)
     masks, prompts = _mask_and_prompts(arguments)
@@ -107,12 +109,13 @@ def _mask_and_prompts(arguments: argparse.Namespace) -> tuple[Path | None, str |
     return Path(mask) if mask else None, arguments.prompts or prompt or ""
 
 
-def _filler(arguments: argparse.Namespace, seed: int, photos: int) -> Callable[[list["Job"]], list["Photo"]]:
+def _filler(arguments: argparse.Namespace, seed: int, photos: int) -> Callable[[list["LoadedTask"]], list["Photo"]]:
     """A function that fills a batch. It loads the model when first called, so bad files are reported at once."""
 
     @cache
     def pipeline() -> Any:
-        from .. import NuwaLipInpaintPipeline, loading
+        from .. import NuwaLipInpaintPipeline
+        from ..pipeline import loading
 
         pipe = loading.load_pipeline(arguments.model, arguments.device)
         if not isinstance(pipe, NuwaLipInpaintPipeline):
@@ -123,7 +126,7 @@ def _filler(arguments: argparse.Namespace, seed: int, photos: int) -> Callable[[
         pipe.set_progress_bar_config(disable=arguments.image.is_dir() or None)  # None: only on a terminal
         return pipe
 
-    def fill(jobs: list["Job"]) -> list["Photo"]:
+    def fill(jobs: list["LoadedTask"]) -> list["Photo"]:
         import torch
 
         return pipeline()(
@@ -139,26 +142,26 @@ def _filler(arguments: argparse.Namespace, seed: int, photos: int) -> Callable[[
 
 
 def _run_folder(
-    tasks: list["Task"],
+    tasks: list["FileTask"],
     failures: "Failures",
-    fill: Callable[[list["Job"]], list["Photo"]],
+    fill: Callable[[list["LoadedTask"]], list["Photo"]],
     arguments: argparse.Namespace,
     seed: int,
 ) -> int:
     from tqdm import tqdm
 
-    from ..folders import Task, fill_batch, load_batches
+    from .folders import FileTask, fill_batch, load_batches
 
     redo = arguments.redo or arguments.overwrite
     pending = [task for task in tasks if redo or not any(output.is_file() for output in task.outputs)]
     written = 0
     with tqdm(total=len(pending), unit="photo", disable=not pending) as progress:
 
-        def fail(task: Task, error: Exception) -> None:
+        def fail(task: FileTask, error: Exception) -> None:
             failures[task.image] = " ".join(str(error).split())
             progress.update()
 
-        load = partial(Task.load, extend=arguments.extend, grow=arguments.mask_grow)
+        load = partial(FileTask.load, extend=arguments.extend, grow=arguments.mask_grow)
         for batch in load_batches(pending, load, arguments.batch_size, fail):
             for _ in fill_batch(batch, fill, fail):
                 written += 1
@@ -168,15 +171,6 @@ def _run_folder(
     for photo, problem in sorted(failures.items()):
         print(f"nuwa-lip: failed: {photo}: {problem}", file=sys.stderr)
     return 1 if failures else 0
-
-
-def _at_least(lowest: int) -> Callable[[str], int]:
-    def whole_number(text: str) -> int:
-        if not text.strip().isdecimal() or not lowest <= int(text) < 2**64:
-            raise argparse.ArgumentTypeError(f"expected a whole number, {lowest} or more, not {text!r}")
-        return int(text)
-
-    return whole_number
 
 
 def _sides(text: str) -> tuple[int, ...]:

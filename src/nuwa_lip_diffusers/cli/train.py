@@ -1,17 +1,17 @@
 """Train or fine-tune the DF-VQGAN or the transformer on your photos."""
 
 import argparse
-import math
 import os
-from collections.abc import Callable
 from pathlib import Path
+
+from .numbers import number
 
 COMPILE_FROM_STEPS = 1000  # a shorter run would not win the compiling time back
 MAX_WORKERS = 12
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    count = _number(int, 1)
+    count = number(int, 1)
     add = parser.add_argument
     add("kind", choices=["vqgan", "transformer"], help="which model to train")
     add("--data", required=True, help="a photo folder, a caption table, .tar or .parquet shards, or a Hub id")
@@ -31,15 +31,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--max-steps", type=count, metavar="N")
     add("--batch-size", type=count, metavar="N", help="photos in one pass of one process")
     add("--accumulation", type=count, metavar="N", help="passes in a step")
-    add("--learning-rate", type=_number(float, 0), metavar="RATE")
-    add("--seed", type=_number(int, 0), metavar="N")
+    add("--learning-rate", type=number(float, 0), metavar="RATE")
+    add("--seed", type=number(int, 0), metavar="N")
 
     add = parser.add_argument_group("how to run").add_argument
     switch = argparse.BooleanOptionalAction
     add("--mixed-precision", choices=["no", "bf16", "fp16"], help="default: bf16 or fp16 on a CUDA GPU")
     add("--gradient-checkpointing", action=switch, help="less memory, more time (default: in the paper preset)")
     add("--compile", action=switch, help=f"torch.compile (default: on a CUDA GPU, from {COMPILE_FROM_STEPS} steps)")
-    add("--workers", type=_number(int, 0), metavar="N", help="processes that decode photos (default: 0 on a CPU)")
+    add("--workers", type=number(int, 0), metavar="N", help="processes that decode photos (default: 0 on a CPU)")
     add("--save-every", type=count, metavar="N", help="steps between checkpoints, held-out losses and sample sheets")
     add("--tracker", default="tensorboard", help="one of accelerate's trackers, or none (default: tensorboard)")
     add("--resume", action="store_true", help="go on from the checkpoint even though settings or data have changed")
@@ -93,12 +93,3 @@ def run(arguments: argparse.Namespace) -> int:
         ) from error
     accelerator.state.destroy_process_group()
     return 0
-
-
-def _number(kind: type, lowest: int) -> Callable[[str], float]:
-    def number(text: str) -> float:
-        if not lowest <= (value := kind(text)) < math.inf:
-            raise argparse.ArgumentTypeError(f"must be {lowest} or more, not {text}")
-        return value
-
-    return number

@@ -5,8 +5,8 @@ import os
 import re
 from pathlib import Path
 
-from ..captions import read_captions
 from ..photos import READABLE_SUFFIXES
+from .captions import read_captions
 from .examples import Example, PhotoDataset, decode_caption
 
 TABLE_NAMES = ("metadata.jsonl", "metadata.csv")

@@ -11,11 +11,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..loading import load_pipeline
 from ..models import DFVQGANModel, blank
 from ..models.defect_free import shrink_mask
-from .judges import to_pixels
+from ..pipeline.loading import load_pipeline
 from .methods import Method, describe, locate
+from .scorers import to_pixels
 
 NOTE = "These variants are one model with parts switched at inference, not retrained."
 

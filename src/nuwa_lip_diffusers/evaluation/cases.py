@@ -8,10 +8,10 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from ..data import Example, PhotoDataset
+from ..data.layouts import MaskedExample
 from ..data.masks import SHAPES
 from ..photos import Photo, read_mask, read_photo
 from ..photos.geometry import scale_hole
-from .layouts import MaskedExample
 
 PAPER_AREAS = {"coco": 0.315, "flickr": 0.483, "vg": 0.146}  # the mean holes of MaskCOCO, MaskFlickr and MaskVG
 AREA_SPREAD = 0.5  # holes vary evenly by up to this share of their mean

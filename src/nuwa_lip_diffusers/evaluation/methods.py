@@ -16,7 +16,7 @@ from diffusers import DiffusionPipeline
 from PIL import Image
 from transformers import PreTrainedModel
 
-from ..loading import load_pipeline, locate_model, prepare_ranking
+from ..pipeline.loading import load_pipeline, locate_model, prepare_ranking
 
 TELEA_RADIUS = 3
 

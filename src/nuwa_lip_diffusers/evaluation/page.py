@@ -10,12 +10,12 @@ from PIL import Image
 
 from ..files import staged
 from .report import METRICS, Report
-from .store import Album, Entry, Store
+from .store import Entry, MethodOutputs, Store
 
 QUALITY = 92  # high enough to leave a seam as it is
 
 
-def write_page(report: Report, store: Store, albums: Sequence[Album], entries: Sequence[Entry]) -> None:
+def write_page(report: Report, store: Store, albums: Sequence[MethodOutputs], entries: Sequence[Entry]) -> None:
     environment = Environment(loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined)
     environment.filters["data_uri"] = _data_uri
     parts = environment.get_template("page.html").generate(

@@ -11,16 +11,16 @@ import numpy as np
 import torch
 from tqdm import tqdm
 
-from ..loading import best_device
+from ..data.layouts import open_evaluation_data
+from ..pipeline.loading import best_device
 from .cases import Protocol, read_cases
 from .costs import measure_costs
 from .inception import check_weights
-from .judges import Judges, Truth, load_judges
-from .layouts import open_evaluation_data
 from .methods import Method, classical_fill
 from .page import write_page
 from .report import Report
-from .store import Album, Entry, Store, with_wrong_captions
+from .scorers import Scorers, Truth, load_scorers
+from .store import Entry, MethodOutputs, Store, with_wrong_captions
 from .summary import summarise
 
 progress = partial(tqdm, unit="photo", disable=None, leave=False)
@@ -55,12 +55,12 @@ def evaluate(
     # Nothing else is in memory while a method paints: `map` lets go of each in turn, and the judges come last.
     floors = [_paint(store, entries, classical_fill())] if floor else []
     albums = [*map(partial(_paint, store, entries), methods), *floors]
-    judges = load_judges(torch.device(device or best_device()), inception)
-    _score(store, entries, [store.originals, *albums], judges)
+    scorers = load_scorers(torch.device(device or best_device()), inception)
+    _score(store, entries, [store.originals, *albums], scorers)
 
     facts = {"source": data, "photos": len(entries), "mean_hole_area": float(np.mean([e.area for e in entries]))}
-    results = summarise(entries, store.originals, albums, judges)
-    report = Report(facts | asdict(protocol), results, judges.missing, skipped)
+    results = summarise(entries, store.originals, albums, scorers)
+    report = Report(facts | asdict(protocol), results, scorers.missing, skipped)
     report.save(output / "metrics.json")
     write_page(report, store, albums, entries[:rows])
     return report
@@ -75,7 +75,7 @@ def _read(data: str, images: Path | None, protocol: Protocol, store: Store) -> t
     return with_wrong_captions(entries), dataset.skipped
 
 
-def _paint(store: Store, entries: list[Entry], method: Method) -> Album:
+def _paint(store: Store, entries: list[Entry], method: Method) -> MethodOutputs:
     if method.wrong_captions and len({entry.caption for entry in entries}) < 2:
         raise ValueError("shuffling the captions needs at least two that differ")
     album = store.album(method)
@@ -93,14 +93,14 @@ def _paint(store: Store, entries: list[Entry], method: Method) -> Album:
 
 
 @torch.no_grad()
-def _score(store: Store, entries: list[Entry], albums: list[Album], judges: Judges) -> None:
+def _score(store: Store, entries: list[Entry], albums: list[MethodOutputs], scorers: Scorers) -> None:
     for entry in progress(entries, "Scoring"):
         found = [(album, album.scores(entry)) for album in albums]
-        waiting = [(album, scores) for album, scores in found if judges.scorers.keys() - scores.keys()]
+        waiting = [(album, scores) for album, scores in found if scorers.by_name.keys() - scores.keys()]
         if not waiting:
             continue
         truth = Truth(store.originals.picture(entry), store.holes.picture(entry), entry.caption)
         pictures = [album.picture(entry) for album, _ in waiting]
-        verdicts = [scorer(pictures, truth) for scorer in judges.scorers.values()]
+        verdicts = [scorer(pictures, truth) for scorer in scorers.by_name.values()]
         for (album, scores), *news in zip(waiting, *verdicts, strict=True):
             album.set_scores(entry, dict(ChainMap(*news, scores)))

@@ -20,8 +20,8 @@ from PIL.PngImagePlugin import PngInfo
 
 from ..files import staged
 from .cases import Case
-from .judges import Scores
 from .methods import Method
+from .scorers import Scores
 
 PICTURES = "pictures"
 GREY = 128
@@ -40,7 +40,7 @@ class Entry:
 
 
 @dataclass(frozen=True)
-class Album:
+class MethodOutputs:
     """The pictures of one method."""
 
     name: str
@@ -84,8 +84,8 @@ class Album:
 class Store:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.originals = Album("Original", folder / PICTURES / "original", {})
-        self.holes = Album("Mask", folder / PICTURES / "mask", {})
+        self.originals = MethodOutputs("Original", folder / PICTURES / "original", {})
+        self.holes = MethodOutputs("Mask", folder / PICTURES / "mask", {})
         if folder.exists() and any(folder.iterdir()) and not (folder / PICTURES / "mask").is_dir():
             raise ValueError(f"{folder} holds something other than a report: name a new or empty folder")
 
@@ -97,11 +97,11 @@ class Store:
                 album.add_picture(entry, picture)
         return entry
 
-    def album(self, method: Method) -> Album:
+    def album(self, method: Method) -> MethodOutputs:
         identity = json.dumps([method.name, method.settings, version("nuwa-lip-diffusers")], sort_keys=True)
         label = re.sub(r"[^a-z0-9]+", "-", method.name.lower())[-40:].strip("-")
         folder = self.folder / PICTURES / f"{label}-{_digest(identity.encode())}"
-        return Album(method.name, folder, method.settings, method.wrong_captions)
+        return MethodOutputs(method.name, folder, method.settings, method.wrong_captions)
 
     def blanked(self, entry: Entry) -> np.ndarray:
         return np.where(self.holes.picture(entry)[..., None], np.uint8(GREY), self.originals.picture(entry))

@@ -6,22 +6,24 @@ from collections.abc import Sequence
 import numpy as np
 
 from .inception import FEATURES
-from .judges import Judges
 from .report import METRICS, Result
+from .scorers import Scorers
 from .statistics import Estimate, FrechetDistance, Tally, draw_counts
-from .store import Album, Entry
+from .store import Entry, MethodOutputs
 
 BLOCK = 250  # photos whose features are in memory at once
 MEANS = ("clip_score", "lpips", "psnr", "outside_change", "seam_step", "seconds")
 OF_ORIGINALS = ("clip_score", "seam_step")  # all else compares with them
 
 
-def summarise(entries: Sequence[Entry], originals: Album, albums: Sequence[Album], judges: Judges) -> list[Result]:
+def summarise(
+    entries: Sequence[Entry], originals: MethodOutputs, albums: Sequence[MethodOutputs], scorers: Scorers
+) -> list[Result]:
     """A result for the originals, and then for each album, with its paired difference from the first album."""
     results: list[Result] = []
     first: dict[str, Tally] = {}
     for album in (originals, *albums):
-        tallies, whole_set, black = _tally(entries, originals, album, judges)
+        tallies, whole_set, black = _tally(entries, originals, album, scorers)
         if album is originals:
             tallies = {name: tally for name, tally in tallies.items() if name in OF_ORIGINALS}
         estimates = {name: Estimate.of(tally.draws) for name, tally in tallies.items()} | whole_set
@@ -34,21 +36,21 @@ def summarise(entries: Sequence[Entry], originals: Album, albums: Sequence[Album
 
 
 def _tally(
-    entries: Sequence[Entry], originals: Album, album: Album, judges: Judges
+    entries: Sequence[Entry], originals: MethodOutputs, album: MethodOutputs, scorers: Scorers
 ) -> tuple[dict[str, Tally], dict[str, Estimate], int]:
     """The metrics with intervals, those without, and the number of black pictures."""
     tallies: dict[str, Tally] = defaultdict(Tally)
     rng = np.random.default_rng(0)  # the same resamples for every method
-    wants_fid = "fid" not in judges.missing and album is not originals and len(entries) > 1
+    wants_fid = "fid" not in scorers.missing and album is not originals and len(entries) > 1
     fid, peak, black = FrechetDistance(FEATURES) if wants_fid else None, 0.0, 0
     blocks = -(-len(entries) // BLOCK)
     for start in range(blocks):
         block = entries[start::blocks]  # interleaved, so that each block is like the whole
         real, found, counts = _columns(originals, block), _columns(album, block), draw_counts(len(block), rng)
         for name in MEANS:
-            if name in found and name not in judges.missing:
+            if name in found and name not in scorers.missing:
                 tallies[name].add_values(found[name], counts)
-        if "clip_distance" not in judges.missing:
+        if "clip_distance" not in scorers.missing:
             tallies["clip_distance"].add_distance(real["clip_features"], found["clip_features"], counts)
         if fid:
             fid.add(real["inception_features"], found["inception_features"])
@@ -57,7 +59,7 @@ def _tally(
     return tallies, whole_set, black
 
 
-def _columns(album: Album, block: Sequence[Entry]) -> dict[str, np.ndarray]:
+def _columns(album: MethodOutputs, block: Sequence[Entry]) -> dict[str, np.ndarray]:
     """The scores that the whole block has: an earlier run may have had other judges."""
     rows = [album.scores(entry) | album.costs(entry) for entry in block]
     return {name: np.array([row[name] for row in rows]) for name in set.intersection(*map(set, rows))}

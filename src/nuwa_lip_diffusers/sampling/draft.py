@@ -19,7 +19,7 @@ MAX_WIDTH = 128  # slots in one pass
 
 
 @dataclass(frozen=True)
-class Settings:
+class SamplingOptions:
     top_k: int
     temperature: float
     guidance_scale: float
@@ -66,7 +66,13 @@ class Draft:
 
     @classmethod
     def start(
-        cls, model: MPS2SModel, context: Context, tokens: Tensor, cell_mask: Tensor, noise: Tensor, settings: Settings
+        cls,
+        model: MPS2SModel,
+        context: Context,
+        tokens: Tensor,
+        cell_mask: Tensor,
+        noise: Tensor,
+        settings: SamplingOptions,
     ) -> "Draft":
         texts = 1 if context.text_bias is None else len(context.text_bias)
         return cls(

@@ -6,15 +6,15 @@ from itertools import pairwise
 
 from ..models import MPS2SModel
 from ..models.linear import packed_weights
+from .cuda.graphs import Graphs
 from .draft import MAX_WIDTH, Draft
-from .graphs import Graphs
 
 SHORT_RUN = 16  # of known cells; the widest pass would be wasted on one
 
 Ahead = list[tuple[int, list[int]]]  # the cursor and the remaining hole cells of each unfinished sample
 
 
-def settle(
+def sample_tokens(
     model: MPS2SModel,
     draft: Draft,
     lookahead: int | None = None,

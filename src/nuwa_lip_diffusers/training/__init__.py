@@ -1,7 +1,7 @@
 """Training and fine-tuning of both models, on accelerate. docs/training.md is the manual.
 
-`start` builds a `Task` (a network, its loss and how to save it), a `Feed` turns photos into batches, a `Trainer`
-takes steps, and `run` reports and keeps checkpoints around them.
+`start` builds a `TrainingTask` (a network, its loss and how to save it), a `Feed` turns photos into batches, a
+`Trainer` takes steps, and `run` reports and keeps checkpoints around them.
 """
 
 from .recipes import Recipe, choose_recipe

@@ -29,12 +29,12 @@ def hinge_loss(real_scores: Tensor, fake_scores: Tensor) -> Tensor:
 
 
 @torch.no_grad()
-def adaptive_weight(features: Tensor, reconstruction_pull: Tensor, critic_pull: Tensor) -> Tensor:
+def adaptive_weight(features: Tensor, reconstruction_pull: Tensor, critic_gradient: Tensor) -> Tensor:
     """How much harder reconstruction than the critic pulls on the weights of the decoder's last 3 x 3 convolution.
 
     `features` (B, C, S, S) are that layer's input; the pulls (B, 3, S, S) are each loss's gradient at its output.
     """
-    pulls = torch.cat([reconstruction_pull, critic_pull], dim=1)
+    pulls = torch.cat([reconstruction_pull, critic_gradient], dim=1)
     gradients = conv2d_weight(features.to(pulls.dtype), (6, features.shape[1], 3, 3), pulls, padding=1)
     reconstruction, critic = sum_over_processes(gradients.contiguous()).view(2, -1).norm(dim=1)
     return (reconstruction / critic.clamp(min=1e-12)).clamp(max=1e4)

@@ -10,13 +10,13 @@ from torch import Tensor
 
 from ..models import blank
 from .samples import Batch
-from .task import Task
+from .task import TrainingTask
 
 SHEET_PHOTOS = 4
 
 
 @contextmanager
-def holding(task: Task, state: Mapping[str, Tensor], section: str, device: torch.device) -> Iterator[None]:
+def with_weights(task: TrainingTask, state: Mapping[str, Tensor], section: str, device: torch.device) -> Iterator[None]:
     """Give the task's plain network the `"weights"` or `"averages"` of a trainer's state, and lend it the device."""
     own = task.network.state_dict()
     for key, tensor in state.items():
@@ -31,7 +31,7 @@ def holding(task: Task, state: Mapping[str, Tensor], section: str, device: torch
         task.network.cpu()
 
 
-def measure(task: Task, batch: Batch, device: torch.device) -> dict[str, float]:
+def measure(task: TrainingTask, batch: Batch, device: torch.device) -> dict[str, float]:
     """The mean losses, in float32."""
     sums: Counter[str] = Counter()
     for part in batch.split(task.recipe.batch_size):
@@ -39,7 +39,7 @@ def measure(task: Task, batch: Batch, device: torch.device) -> dict[str, float]:
     return {name: total / int(task.units(batch)) for name, total in sums.items() if name != "objective"}
 
 
-def draw_sheet(task: Task, batch: Batch, device: torch.device) -> np.ndarray:
+def draw_sheet(task: TrainingTask, batch: Batch, device: torch.device) -> np.ndarray:
     """uint8 (H, W, 3), with a column for each photo: the original, the hole, and what the model makes."""
     batch = batch.split(SHEET_PHOTOS)[0].to(device)
     rows = torch.stack([batch.pixels, blank(batch.pixels, batch.mask), *task.fill(batch)])

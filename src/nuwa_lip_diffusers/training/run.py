@@ -25,9 +25,9 @@ from ..data import Example, PhotoDataset
 from ..files import is_occupied, staged
 from .checkpoints import read_progress, save_checkpoint
 from .feed import Feed, Step, choose_held_out, head
-from .review import draw_sheet, holding, measure
+from .review import draw_sheet, measure, with_weights
 from .samples import Batch, Sampler
-from .task import Task
+from .task import TrainingTask
 from .trainer import Trainer
 
 GPU_STEPS_UNWATCHED = 10  # reading a loss makes the host wait for the device
@@ -55,11 +55,15 @@ class RunOptions:
 
 
 def train(
-    task: Task, data: PhotoDataset, accelerator: Accelerator, options: RunOptions, held_out: PhotoDataset | None = None
+    task: TrainingTask,
+    data: PhotoDataset,
+    accelerator: Accelerator,
+    options: RunOptions,
+    held_out: PhotoDataset | None = None,
 ) -> list[tuple[int, float]]:
     """Train, from the checkpoint if there is one, and write the model. Returns the held-out loss by step."""
     options.check_output()
-    run = Run(task, data, held_out, accelerator, options)
+    run = TrainingRun(task, data, held_out, accelerator, options)
     with ExitStack() as cleanup:
         run.on_main(lambda: run.claim_folder(cleanup))
         run.resume()
@@ -68,10 +72,10 @@ def train(
     return run.progress.held_out_losses
 
 
-class Run:
+class TrainingRun:
     def __init__(
         self,
-        task: Task,
+        task: TrainingTask,
         data: PhotoDataset,
         held_out: PhotoDataset | None,
         accelerator: Accelerator,
@@ -175,7 +179,7 @@ class Run:
             f"before this training to {after:.4f}.",
         }
         draft = self.options.folder / ".partial-model"  # here, so that the next run clears it away after a kill
-        with holding(self.task, load_file(self.checkpoint), "averages", torch.device("cpu")):
+        with with_weights(self.task, load_file(self.checkpoint), "averages", torch.device("cpu")):
             self.task.save(draft, facts)
         draft.replace(self.options.output.resolve())
         if progress.skipped:
@@ -218,7 +222,9 @@ class Run:
 
         def check_and_save() -> None:
             device = self.accelerator.device
-            with holding(self.task, state, "weights", device):  # no loss has been computed with the newest weights yet
+            with with_weights(
+                self.task, state, "weights", device
+            ):  # no loss has been computed with the newest weights yet
                 self._require_finite(measure(self.task, self.watched.split(1)[0], device), self.progress.step)
             self._review(state)
             save_checkpoint(self.checkpoint, state, self.progress)
@@ -227,7 +233,7 @@ class Run:
 
     def _review(self, state: dict[str, Tensor]) -> None:
         step, device = self.progress.step, self.accelerator.device
-        with holding(self.task, state, "averages", device):
+        with with_weights(self.task, state, "averages", device):
             losses = measure(self.task, self.watched, device)
             self._require_finite(losses, step)
             sheet = draw_sheet(self.task, self.watched, device)

@@ -21,7 +21,7 @@ class Batch(NamedTuple):
     photos: Tensor  # (B, S, S, 3) uint8
     mask: Tensor  # (B, S, S) bool, True in the hole
     text_ids: Tensor  # (B, T); T is 0 for the DF-VQGAN
-    chance: Tensor  # (B,) int64, for whatever else a task decides at random about a sample
+    seed: Tensor  # (B,) int64, for whatever else a task decides at random about a sample
     readable: Tensor  # (B,) bool; a corrupt photo keeps its place, so that shapes stay fixed, and counts for nothing
 
     @property
@@ -49,7 +49,7 @@ class Sampler:
         """The batch, and the reason for each name that could not be read."""
         size = len(examples), self.side, self.side
         photos, masks = np.zeros((*size, 3), np.uint8), np.zeros(size, bool)
-        captions, chances, skipped = [""] * len(examples), [0] * len(examples), {}
+        captions, seeds, skipped = [""] * len(examples), [0] * len(examples), {}
         for row, example in enumerate(examples):
             try:
                 photo = example.read().to_rgb()
@@ -60,11 +60,11 @@ class Sampler:
             masks[row] = mixed_mask(rng, size[1:], self.recipe.masks, self.recipe.mask_areas)
             photos[row] = self._crop(rng, photo)
             captions[row] = self._caption(rng, example.caption, photos[row], masks[row])
-            chances[row] = int(rng.integers(2**31))
+            seeds[row] = int(rng.integers(2**31))
         text_ids = self.tokenize(captions) if self.tokenize else torch.zeros(len(examples), 0, dtype=torch.long)
         readable = torch.from_numpy(masks.any((1, 2)))
         return Batch(
-            torch.from_numpy(photos), torch.from_numpy(masks), text_ids, torch.tensor(chances), readable
+            torch.from_numpy(photos), torch.from_numpy(masks), text_ids, torch.tensor(seeds), readable
         ), skipped
 
     def _crop(self, rng: np.random.Generator, photo: np.ndarray) -> np.ndarray:

@@ -13,8 +13,8 @@ from transformers import CLIPTextConfig, CLIPTextModel, CLIPTokenizer
 from .. import STARTER
 from ..hub.cards import Provenance
 from ..hub.open_clip import load_open_clip
-from ..lpips import load_lpips
 from ..models import DFVQGANModel, MPS2SModel
+from ..models.lpips import load_lpips
 from ..pipeline import NuwaLipInpaintPipeline
 from .lineage import Lineage
 from .recipes import Recipe

@@ -12,7 +12,7 @@ from .recipes import Recipe
 from .samples import Batch, Tokenize
 
 
-class Task(ABC):
+class TrainingTask(ABC):
     """The trainer works on its own copy of `network`, which it wraps, shards and compiles. This one stays plain: it is
     given the averaged weights to be measured, sampled and saved.
     """

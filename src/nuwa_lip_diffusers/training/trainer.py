@@ -14,7 +14,7 @@ from torch import Tensor
 from .optimizers import build_optimizers
 from .samples import Batch
 from .sharding import shard_like, sum_over_processes, whole
-from .task import Task
+from .task import TrainingTask
 
 MAX_GRADIENT_NORM = 1.0
 
@@ -42,7 +42,7 @@ def new_accelerator(
 
 class Trainer:
     def __init__(
-        self, task: Task, accelerator: Accelerator, checkpointing: bool = False, compiled: bool = False
+        self, task: TrainingTask, accelerator: Accelerator, checkpointing: bool = False, compiled: bool = False
     ) -> None:
         self.task, self.recipe, self.accelerator = task, task.recipe, accelerator
         self.network = copy.deepcopy(task.network).train()

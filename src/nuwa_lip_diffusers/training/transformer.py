@@ -12,12 +12,12 @@ from transformers import CLIPTextModel
 
 from ..models import Encoding, MPS2SModel, blank, hole_loss, shrink_mask
 from ..pipeline import NuwaLipInpaintPipeline
-from ..prompts import tokenize
-from ..sampling.graphs import release_graphs
+from ..pipeline.prompts import tokenize
+from ..sampling.cuda.graphs import release_graphs
 from .lineage import Lineage
 from .recipes import Recipe
 from .samples import Batch
-from .task import Task
+from .task import TrainingTask
 
 LORA_TARGETS = r".*\.(to_qkv|to_q|to_out|to_inner)|memory_to_kv\.\d+|text_projection"
 
@@ -50,7 +50,7 @@ class TransformerNetwork(nn.Module):
         return {"objective": loss + self.hint_weight * hint, "loss": loss, "hint": hint}
 
 
-class TransformerTask(Task):
+class TransformerTask(TrainingTask):
     kind = "transformer"
 
     def __init__(self, pipeline: NuwaLipInpaintPipeline, recipe: Recipe, lineage: Lineage) -> None:
@@ -81,7 +81,7 @@ class TransformerTask(Task):
             encode = self.encode if network.training else self.pipeline.vqvae
             encoding = encode(batch.pixels, batch.mask, stage="encode")
         targets, cell_mask = encoding.tokens, encoding.cell_mask
-        inputs = self._with_noise(targets, cell_mask, batch.chance, progress) if network.training else targets
+        inputs = self._with_noise(targets, cell_mask, batch.seed, progress) if network.training else targets
         return {name: mean * cell_mask.sum() for name, mean in network(batch, inputs, targets, cell_mask).items()}
 
     def finish_step(self, network: nn.Module, step: int) -> None:
@@ -116,16 +116,16 @@ class TransformerTask(Task):
         pipeline.save_pretrained(folder)
         self.lineage.copy_vqgan_card(folder / "vqvae")
 
-    def _with_noise(self, tokens: Tensor, cell_mask: Tensor, chance: Tensor, progress: float) -> Tensor:
+    def _with_noise(self, tokens: Tensor, cell_mask: Tensor, seed: Tensor, progress: float) -> Tensor:
         """A model that has seen wrong tokens recovers from its own. Each sample has a rate between 0 and the most."""
         first, last = self.recipe.token_noise
         if not (most := first + progress * (last - first)):
             return tokens
-        # A hash of the sample's chance and the cell, so that the noise does not depend on the batch around it.
+        # A hash of the sample's seed and the cell, so that the noise does not depend on the batch around it.
         cells = torch.arange(tokens[0].numel(), device=tokens.device).view_as(tokens[0])
-        random = chance[:, None, None] + cells
+        random = seed[:, None, None] + cells
         for _ in range(3):
             random = (random ^ random >> 15) * 0x2C1B3C6D % 2**31
-        rate = most * (chance % 1024 / 1024)[:, None, None]
+        rate = most * (seed % 1024 / 1024)[:, None, None]
         replaced = cell_mask & (random / 2**31 < rate)
         return torch.where(replaced, random % self.pipeline.transformer.config.codebook_size, tokens)

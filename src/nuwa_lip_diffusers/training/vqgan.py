@@ -7,17 +7,17 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from ..lpips import LPIPS
 from ..models import DFVQGANModel
+from ..models.lpips import LPIPS
 from .codebook import CodebookLearner
 from .critic import PatchCritic, adaptive_weight, hinge_loss
 from .lineage import Lineage
 from .recipes import Recipe
 from .samples import Batch
-from .task import Task
+from .task import TrainingTask
 
 CRITIC_FADE_IN = 0.1  # of the run: what a new critic says is noise
-PULL_SCALE = 2.0**12  # gradients at the pixels would vanish in float16
+GRADIENT_SCALE = 2.0**12  # gradients at the pixels would vanish in float16
 
 
 class VQGANNetwork(nn.Module):
@@ -53,7 +53,7 @@ class VQGANNetwork(nn.Module):
         """Sums over the readable photos, at the share `progress` of the run."""
         critic_age = progress - self.recipe.critic_from
         adversarial = self.training and critic_age >= 0
-        unconnected = batch.chance % 1024 < 1024 * self.recipe.unconnected
+        unconnected = batch.seed % 1024 < 1024 * self.recipe.unconnected
         decoded, commitment = self.reconstruct(batch, unconnected)
         # The losses start from a copy. Their gradients there give the adaptive weight and then enter the decoder
         # together, so that VGG and the decoder are each traversed backwards once.
@@ -72,24 +72,24 @@ class VQGANNetwork(nn.Module):
 
         with torch.autocast(copy.device.type, enabled=False):
             # `judged` is also on the critic's path, so its step back to the copy is taken by hand.
-            pull = _pull(sums["l1"], copy) + self._through_paste(_pull(sums["lpips"], judged), made)
+            gradient = _gradient(sums["l1"], copy) + self._through_paste(_gradient(sums["lpips"], judged), made)
             if adversarial:
-                critic_pull = self._through_paste(_pull(sums["adversarial"], judged, keep_graph=True), made)
+                critic_gradient = self._through_paste(_gradient(sums["adversarial"], judged, keep_graph=True), made)
                 weight = self.recipe.critic_weight * min(1, critic_age / CRITIC_FADE_IN)
-                pull += weight * adaptive_weight(self.last_features, pull, critic_pull) * critic_pull
+                gradient += weight * adaptive_weight(self.last_features, gradient, critic_gradient) * critic_gradient
         idle_critic = 0 * sum(weight.sum() for weight in self.critic.parameters())  # DDP waits for every gradient
-        objective = (decoded * pull).sum() + self.recipe.commitment * sums["commitment"]
+        objective = (decoded * gradient).sum() + self.recipe.commitment * sums["commitment"]
         return sums | {"objective": objective + sums.get("critic", idle_critic)}
 
-    def _through_paste(self, pull: Tensor, made: Tensor) -> Tensor:
-        return pull * made if self.recipe.judge_pasted else pull
+    def _through_paste(self, gradient: Tensor, made: Tensor) -> Tensor:
+        return gradient * made if self.recipe.judge_pasted else gradient
 
 
-def _pull(loss: Tensor, pixels: Tensor, keep_graph: bool = False) -> Tensor:
-    return torch.autograd.grad(loss * PULL_SCALE, pixels, retain_graph=keep_graph)[0] / PULL_SCALE
+def _gradient(loss: Tensor, pixels: Tensor, keep_graph: bool = False) -> Tensor:
+    return torch.autograd.grad(loss * GRADIENT_SCALE, pixels, retain_graph=keep_graph)[0] / GRADIENT_SCALE
 
 
-class VQGANTask(Task):
+class VQGANTask(TrainingTask):
     kind = "vqgan"
     network: VQGANNetwork
 

@@ -7,10 +7,10 @@ from .attention import attend_to_cache, attend_to_memory
 from .draw import draw_and_move
 from .linear import linear, linear_in_parts, project_into_cache
 from .residual import add_and_normalise, embed_and_normalise
-from .run import Run
+from .span import Span
 
 __all__ = [
-    "Run",
+    "Span",
     "add_and_normalise",
     "attend_to_cache",
     "attend_to_memory",

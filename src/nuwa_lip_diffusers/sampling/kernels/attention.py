@@ -9,23 +9,23 @@ from torch import Tensor
 
 from . import tiles
 from .overlap import launch_options, load_steps, take_turn
-from .run import Run, first_slot, ring_position
+from .span import Span, first_slot, ring_position
 
 SCALE = tl.constexpr(1.4426950408889634 / 8)  # log2(e) over the root of the head width
 JOINED = tl.constexpr(4)  # results of one head that a joining program makes
 
 
-def attend_to_cache(queries: Tensor, cache: Tensor, run: Run, radius: int | None) -> Tensor:
+def attend_to_cache(queries: Tensor, cache: Tensor, span: Span, radius: int | None) -> Tensor:
     """From `queries` (P, dim) to the slots up to their own; with a `radius`, only to near ones and the start slot."""
-    tile = tiles.for_attention(run.width, cache, radius is not None)
-    keys = run.side**2 if radius is None else 1 + radius * (run.side + 1) + tile.queries
-    return _attend(_attend_to_cache, queries, cache, tile, keys, *run, radius)
+    tile = tiles.for_attention(span.width, cache, radius is not None)
+    keys = span.side**2 if radius is None else 1 + radius * (span.side + 1) + tile.queries
+    return _attend(_attend_to_cache, queries, cache, tile, keys, *span, radius)
 
 
-def attend_to_memory(queries: Tensor, memory: Tensor, run: Run, shared: int) -> Tensor:
+def attend_to_memory(queries: Tensor, memory: Tensor, span: Span, shared: int) -> Tensor:
     """From `queries` (P, dim) to the first `shared` keys of their image's `memory`, and then to their own text's."""
     tile, keys = tiles.for_attention(len(queries) // len(memory), memory, False), memory.shape[2]
-    return _attend(_attend_to_memory, queries, memory, tile, keys, run.width, run.texts, shared)
+    return _attend(_attend_to_memory, queries, memory, tile, keys, span.width, span.texts, shared)
 
 
 def _attend(kernel: Any, queries: Tensor, keys_values: Tensor, tile: tiles.Attention, keys: int, *more: Any) -> Tensor:

@@ -7,14 +7,14 @@ from torch import Tensor
 
 from ..draft import MAX_WIDTH, Draft
 from .overlap import launch_options, take_turn
-from .run import Run, first_slot
+from .span import Span, first_slot
 
 
-def draw_and_move(logits: Tensor, draft: Draft, run: Run) -> None:
+def draw_and_move(logits: Tensor, draft: Draft, span: Span) -> None:
     """Update the draft's tokens, cursor and `finite` from float32 `logits` (P, codebook_size)."""
     samples, codes, options = len(draft.tokens), logits.shape[1], launch_options(logits.device)
     stops = logits.new_empty(samples, MAX_WIDTH, dtype=torch.int32)
-    _draw[run.width, samples](
+    _draw[span.width, samples](
         logits,
         draft.noise,
         draft.guidance_scale,
@@ -23,14 +23,14 @@ def draw_and_move(logits: Tensor, draft: Draft, run: Run) -> None:
         draft.tokens,
         draft.finite,
         stops,
-        *run,
+        *span,
         codes,
         triton.next_power_of_2(codes),
         MAX_WIDTH,
         num_warps=4 if codes <= 2048 else 16,
         **options,
     )
-    _move[samples,](stops, run.cursor, run.width, MAX_WIDTH, num_warps=1, **options)
+    _move[samples,](stops, span.cursor, span.width, MAX_WIDTH, num_warps=1, **options)
 
 
 @triton.jit(do_not_specialize=["top_k", "texts", "width"])

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from . import tiles
 from .overlap import launch_options, load_steps, take_turn
-from .run import Run, first_slot, ring_position
+from .span import Span, first_slot, ring_position
 
 
 def linear(hidden: Tensor, layer: nn.Linear, *, gated: bool = False, dtype: torch.dtype | None = None) -> Tensor:
@@ -27,10 +27,16 @@ def linear_in_parts(hidden: Tensor, layer: nn.Linear) -> Tensor:
     return result
 
 
-def project_into_cache(hidden: Tensor, to_qkv: nn.Linear, cache: Tensor, run: Run) -> Tensor:
+def project_into_cache(hidden: Tensor, to_qkv: nn.Linear, cache: Tensor, span: Span) -> Tensor:
     """Return the queries (P, dim), and write the keys and values into `cache` (rows, 2 * heads, capacity, 64)."""
     queries = torch.empty_like(hidden)
-    where = {"cursor": run.cursor, "texts": run.texts, "width": run.width, "SIDE": run.side, "CAPACITY": cache.shape[2]}
+    where = {
+        "cursor": span.cursor,
+        "texts": span.texts,
+        "width": span.width,
+        "SIDE": span.side,
+        "CAPACITY": cache.shape[2],
+    }
     _launch(hidden, to_qkv.weight, None, queries, tiles.for_linear(hidden, to_qkv.weight, False), cache=cache, **where)
     return queries
 

@@ -8,17 +8,28 @@ from torch import Tensor, nn
 from ...models import SlotInputs
 from ...models.blocks import Branch
 from .overlap import launch_options, take_turn
-from .run import Run, first_slot
+from .span import Span, first_slot
 
 
-def embed_and_normalise(tokens: Tensor, inputs: SlotInputs, run: Run, norm: nn.LayerNorm) -> tuple[Tensor, Tensor]:
+def embed_and_normalise(tokens: Tensor, inputs: SlotInputs, span: Span, norm: nn.LayerNorm) -> tuple[Tensor, Tensor]:
     """The stream for `tokens` (samples, G, G), and its `norm`."""
     codes, reads_token, offsets = inputs.codes, inputs.reads_token, inputs.offsets
-    count, dim = len(offsets) * run.width, offsets.shape[2]
+    count, dim = len(offsets) * span.width, offsets.shape[2]
     stream, normed = offsets.new_empty(count, dim, dtype=torch.float32), offsets.new_empty(count, dim)
     early = launch_options(offsets.device)["EARLY"]  # This one never starts early, so the cursor is final for the rest.
     _embed[count,](
-        tokens, codes, reads_token, offsets, *run, stream, norm.weight, norm.bias, norm.eps, normed, *_sizes(dim), early
+        tokens,
+        codes,
+        reads_token,
+        offsets,
+        *span,
+        stream,
+        norm.weight,
+        norm.bias,
+        norm.eps,
+        normed,
+        *_sizes(dim),
+        early,
     )
     return stream, normed
 

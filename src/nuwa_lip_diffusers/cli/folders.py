@@ -10,8 +10,8 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
-from .captions import read_captions
-from .photos import READABLE_SUFFIXES, Photo, extend_canvas, read_mask, read_photo
+from ..data.captions import read_captions
+from ..photos import READABLE_SUFFIXES, Photo, extend_canvas, read_mask, read_photo
 
 BATCH_PIXELS = 50_000_000  # a batch closes early at this many, so that large photos do not pile up in memory
 MASK_ENDING = re.compile("[-_. ]mask$", re.IGNORECASE)
@@ -20,7 +20,7 @@ Value = TypeVar("Value")
 
 
 @dataclass(frozen=True)
-class Task:
+class FileTask:
     """One photo to fill. With `keep_inks`, a CMYK photo goes to TIFF in place of `output`'s PNG."""
 
     image: Path
@@ -33,22 +33,20 @@ class Task:
     def outputs(self) -> tuple[Path, ...]:
         return (self.output, self.output.with_suffix(".tif")) if self.keep_inks else (self.output,)
 
-    def load(self, extend: tuple[int, int, int, int], grow: int) -> "Job":
+    def load(self, extend: tuple[int, int, int, int], grow: int) -> "LoadedTask":
         """Read and check the files. `extend` is left, top, right and bottom; the mask is for the photo before that."""
         photo = read_photo(self.image)
         hole = read_mask(self.mask, photo, grow) if self.mask else np.zeros(photo.size[::-1], bool)
         if any(extend):
-            (left, top, _, _), (width, height), painted = extend, photo.size, hole
-            photo, hole = extend_canvas(photo, *extend)
-            hole[top : top + height, left : left + width] = painted
+            photo, hole = extend_canvas(photo, *extend, mask_image=hole)
         output = self.outputs[-1] if photo.mode == "CMYK" else self.output
         photo.check_format(output)
-        return Job(self, photo, hole, output)
+        return LoadedTask(self, photo, hole, output)
 
 
 @dataclass(frozen=True)
-class Job:
-    task: Task
+class LoadedTask:
+    task: FileTask
     photo: Photo
     hole: np.ndarray
     output: Path
@@ -92,7 +90,7 @@ def list_images(folder: Path) -> list[Path]:
 
 def plan_tasks(
     images: Path, masks: Path | None, prompts: str | Path, output: Path, *, into_folder: bool, kind: str | None = None
-) -> tuple[list[Task], Failures]:
+) -> tuple[list[FileTask], Failures]:
     """Match a photo or a folder of photos with masks, prompts (one, or a table's path) and the results' paths.
 
     With `into_folder`, results go into `output`, named as their photos, with the suffix `kind` (by default lossless).
@@ -117,11 +115,11 @@ def plan_tasks(
             failures[photo] = str(error)
             continue
         result = output / names[photo] if into_folder else output
-        tasks.append(Task(photo, mask, prompt, result, keep_inks=into_folder and kind is None))
+        tasks.append(FileTask(photo, mask, prompt, result, keep_inks=into_folder and kind is None))
     return tasks, failures
 
 
-def check_inputs_are_safe(tasks: list[Task], output: Path, inputs: list[Path]) -> None:
+def check_inputs_are_safe(tasks: list[FileTask], output: Path, inputs: list[Path]) -> None:
     """Raise if a result would replace one of `inputs` or an image in one, under whatever name or link."""
 
     def identity(path: Path) -> tuple[int, int]:
@@ -137,10 +135,13 @@ def check_inputs_are_safe(tasks: list[Task], output: Path, inputs: list[Path]) -
 
 
 def load_batches(
-    tasks: Iterable[Task], load: Callable[[Task], Job], size: int, fail: Callable[[Task, Exception], None]
-) -> Iterator[list[Job]]:
+    tasks: Iterable[FileTask],
+    load: Callable[[FileTask], LoadedTask],
+    size: int,
+    fail: Callable[[FileTask, Exception], None],
+) -> Iterator[list[LoadedTask]]:
     """Read files as they are needed, `size` at a time. Those that cannot be used go to `fail`."""
-    batch: list[Job] = []
+    batch: list[LoadedTask] = []
     for task in tasks:
         try:
             batch.append(load(task))
@@ -154,8 +155,10 @@ def load_batches(
 
 
 def fill_batch(
-    batch: list[Job], fill: Callable[[list[Job]], list[Photo]], fail: Callable[[Task, Exception], None]
-) -> Iterator[Job]:
+    batch: list[LoadedTask],
+    fill: Callable[[list[LoadedTask]], list[Photo]],
+    fail: Callable[[FileTask, Exception], None],
+) -> Iterator[LoadedTask]:
     """Fill and save a batch, yielding each job that is written. If the batch fails, its photos are tried singly."""
     try:
         results = fill(batch)

@@ -8,7 +8,7 @@ from itertools import islice, pairwise, product
 import numpy as np
 from scipy import ndimage
 
-from .geometry import Box, bounding_box, frame_of, resample_hole
+from ..photos.geometry import Box, bounding_box, frame_of, resample_hole
 
 CONTEXT = 0.5  # the default margin on each side of a hole, as a share of its longer side
 LEAST_NATIVE_MARGIN = 1 / 8  # a hole that leaves this share of the model's side free on each side is never scaled

@@ -4,9 +4,9 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..data import Example, PhotoDataset, open_dataset
-from ..data.examples import decode_caption
-from ..data.sources import has_splits
+from . import Example, PhotoDataset, open_dataset
+from .examples import decode_caption
+from .sources import has_splits
 
 
 @dataclass(frozen=True, slots=True)

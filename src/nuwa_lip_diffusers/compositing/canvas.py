@@ -4,15 +4,13 @@ import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Integral
-from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from .decoding import check_size
-from .geometry import Box, bounding_box, frame_of, resample, resample_hole
-from .photo import Photo, read_photo
-from .pixels import LUMA, colour_channels, colours_to_rgb, from_unit, rgb_to_cmyk, white
+from ..photos.geometry import Box, bounding_box, frame_of, resample, resample_hole
+from ..photos.photo import Photo
+from ..photos.pixels import LUMA, colour_channels, colours_to_rgb, from_unit, rgb_to_cmyk, white
 from .seams import EdgeBand, Seam, spread
 from .windows import Window, plan_rounds, plan_single
 
@@ -143,14 +141,3 @@ def _match_channels(rgb: np.ndarray, colours: np.ndarray, hole: np.ndarray) -> n
     if colours.shape[2] == 4:
         return rgb_to_cmyk(rgb, spread(colours[..., 3:], hole))
     return rgb @ LUMA[:, None] if colours.shape[2] == 1 else rgb
-
-
-def extend_canvas(image: Any, left: int = 0, top: int = 0, right: int = 0, bottom: int = 0) -> tuple[Photo, np.ndarray]:
-    """Add that many pixels to each side. Returns the larger photo and the mask of what is new, for the pipeline."""
-    if not all(isinstance(amount, Integral) and amount >= 0 for amount in (left, top, right, bottom)):
-        raise ValueError(f"each side must grow by a whole number of pixels, 0 or more: {left, top, right, bottom}")
-    photo = read_photo(image)
-    check_size(left + photo.size[0] + right, top + photo.size[1] + bottom)
-    padding = ((top, bottom), (left, right))
-    pixels = np.pad(photo.pixels, (*padding, (0, 0)), constant_values=white(photo.pixels.dtype))  # alpha: opaque
-    return replace(photo, pixels=pixels), np.pad(np.zeros(photo.pixels.shape[:2], bool), padding, constant_values=True)

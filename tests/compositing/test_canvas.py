@@ -7,8 +7,9 @@ import pytest
 from PIL import Image, ImageDraw
 from scipy import ndimage
 
-from nuwa_lip_diffusers.photos import Canvas, Photo, extend_canvas, read_photo
-from nuwa_lip_diffusers.photos.windows import MAX_WINDOWS
+from nuwa_lip_diffusers.compositing import Canvas
+from nuwa_lip_diffusers.compositing.windows import MAX_WINDOWS
+from nuwa_lip_diffusers.photos import Photo, extend_canvas, read_photo
 
 SIDE = 64
 

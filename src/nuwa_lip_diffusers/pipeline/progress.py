@@ -12,7 +12,7 @@ Callback = Callable[[Any, int, int, dict[str, Any]], dict[str, Any] | None]
 
 
 @dataclass
-class Watcher:
+class ProgressReporter:
     pipeline: Any
     bar: tqdm
     callback: Callback | None

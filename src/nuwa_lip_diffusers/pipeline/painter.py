@@ -11,10 +11,10 @@ import torch
 from torch import Tensor, nn
 from transformers import CLIPModel
 
-from .models import DFVQGANModel, Encoding, MPS2SModel, blank, shrink_mask
-from .photos import Canvas, Window
+from ..compositing import Canvas, Window
+from ..models import DFVQGANModel, Encoding, MPS2SModel, blank, shrink_mask
+from ..sampling import Draft, Graphs, SamplingOptions, draw_noise, sample_tokens
 from .ranking import clip_similarity
-from .sampling import Draft, Graphs, Settings, draw_noise, settle
 
 SAMPLES_PER_BATCH = 8  # bounds device memory, however many windows a photo needs
 
@@ -37,7 +37,7 @@ class Painter:
     transformer: MPS2SModel
     clip: CLIPModel | None
     device: torch.device
-    settings: Settings
+    settings: SamplingOptions
     num_candidates: int
     watch: Callable[[float, Tensor], bool]
     graphs: Graphs | None
@@ -131,7 +131,7 @@ class Painter:
         def stop(share: float) -> bool:
             return self.watch(shares[0] + share * (shares[1] - shares[0]), draft.tokens)
 
-        settle(self.transformer, draft, self.settings.lookahead, stop, self.graphs)
+        sample_tokens(self.transformer, draft, self.settings.lookahead, stop, self.graphs)
         return draft.tokens.clone()  # the next draft may move into this one's memory
 
     def _run(self, model: nn.Module, *inputs: Any, **options: Any) -> Any:

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from transformers import CLIPImageProcessorPil, PreTrainedModel
 
-from .photos import Photo, read_photo
+from ..photos import Photo, read_photo
 
 OUTPUT_TYPES = ("pil", "np", "pt", "photo", "latent")
 

@@ -14,8 +14,8 @@ from gradio_client.utils import strip_invalid_filename_characters
 
 from ..photos import Photo, extend_canvas
 from ..photos.geometry import Box
-from ..photos.patches import apply_patch
-from ..photos.previews import decode_strokes, encode_preview, encode_strokes, shrink
+from .patches import apply_patch
+from .previews import decode_strokes, encode_preview, encode_strokes, shrink
 
 UNDO_STEPS = 20
 INK = "#ff2d75"
@@ -54,7 +54,7 @@ class Version:
 
 
 @dataclass
-class Visit:
+class Session:
     """Gradio serves the files under `root` to whoever knows their names, so `folder` has one that nobody can guess."""
 
     root: Path

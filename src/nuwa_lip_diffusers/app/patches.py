@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from .geometry import Box
-from .photo import Photo
+from ..photos.geometry import Box
+from ..photos.photo import Photo
 
 
 def cut_patch(photo: Photo, box: Box) -> Photo:

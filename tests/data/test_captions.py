@@ -1,6 +1,6 @@
 import pytest
 
-from nuwa_lip_diffusers.captions import read_captions
+from nuwa_lip_diffusers.data.captions import read_captions
 
 EXPECTED = {"a.jpg": "a café, at dusk", "b.png": ""}
 CLEAN = 'file_name,text\na.jpg,"a café, at dusk"\nb.png,\n'

@@ -6,10 +6,10 @@ import diffusers
 import torch
 import transformers
 
-from . import STARTER
-from .hub.open_clip import load_open_clip
-from .hub.pipeline import folder_or_repo_id
-from .pipeline import NuwaLipInpaintPipeline
+from .. import STARTER
+from ..hub.open_clip import load_open_clip
+from ..hub.pipeline import folder_or_repo_id
+from .inpaint import NuwaLipInpaintPipeline
 
 
 def best_device() -> torch.device:

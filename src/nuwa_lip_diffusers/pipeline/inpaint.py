@@ -13,17 +13,18 @@ from diffusers.utils import BaseOutput
 from torch import Tensor
 from transformers import CLIPImageProcessorPil, CLIPModel, CLIPTextModel, CLIPTokenizer, PreTrainedModel
 
+from ..compositing import Canvas
+from ..hub.lora import NuwaLipLoraMixin
+from ..hub.pipeline import HubPipeline, register_with_diffusers
+from ..models import DFVQGANModel, MPS2SModel
+from ..photos import read_masks, read_photos
+from ..sampling import SamplingOptions, graphs_for, release_graphs
 from .arguments import as_list, plan_jobs, require_among, require_counts
-from .hub.lora import NuwaLipLoraMixin
-from .hub.pipeline import HubPipeline, register_with_diffusers
-from .models import DFVQGANModel, MPS2SModel
 from .outputs import OUTPUT_TYPES, black_out_unsafe, convert, resize
 from .painter import Painter
-from .photos import Canvas, read_masks, read_photos
+from .progress import Callback, ProgressReporter
 from .prompts import tokenize
-from .sampling import Settings, graphs_for, release_graphs
 from .stable_diffusion import accept_stable_diffusion_calls
-from .watcher import Callback, Watcher
 
 Prompts = str | Sequence[str] | None
 
@@ -149,7 +150,7 @@ class NuwaLipInpaintPipeline(HubPipeline, NuwaLipLoraMixin):
         Each of the three is one value or a list; a single value serves the whole batch. By default the result has
         the photo's size, and every pixel outside the mask is the input's.
         """
-        settings = Settings(
+        settings = SamplingOptions(
             self.config.top_k if top_k is None else top_k,
             self.config.temperature if temperature is None else temperature,
             self.config.guidance_scale if guidance_scale is None else guidance_scale,
@@ -182,7 +183,7 @@ class NuwaLipInpaintPipeline(HubPipeline, NuwaLipLoraMixin):
             jobs = plan_jobs(pairs, texts, clip_ids, new_canvas, num_images_per_prompt, generator)
 
             with self.progress_bar(total=self.num_timesteps) as bar:
-                watcher = Watcher(self, bar, callback_on_step_end, watched, texts)
+                watcher = ProgressReporter(self, bar, callback_on_step_end, watched, texts)
                 models = self.vqvae, self.transformer, self.clip
                 graphs = graphs_for(self.transformer, self.vqvae, self._fused_kernels)
                 painter = Painter(*models, device, settings, num_candidates, watcher, graphs)

@@ -14,10 +14,10 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import nn
 
-from ..models import MPS2SModel, SlotInputs
+from ...models import MPS2SModel, SlotInputs
+from ..draft import Draft
 from .capture import cloned, copy_into, run_and_capture, shapes_in, tensors_in
-from .draft import Draft
-from .survey import Survey, kernels_suit
+from .replay_check import ReplayCheck, kernels_suit
 
 MAX_RESIDENT_SAMPLES = 16  # beyond this, the least recently used shapes give their memory back
 MAX_STAGES = 8  # graphs of encoders and decoders; usually 3, or 4 if guidance is switched
@@ -56,7 +56,7 @@ class Stage:
 class Graphs:
     """All that is recorded for one transformer and its DF-VQGAN."""
 
-    surveys: dict[int, Survey]  # by each model's id
+    checks: dict[int, ReplayCheck]  # by each model's id
     fused: bool  # whether passes run on our kernels
     replayers: dict[tuple[Any, ...], Replayer] = field(default_factory=dict)  # most recently used last
     stages: dict[tuple[Any, ...], Stage] = field(default_factory=dict)
@@ -86,7 +86,7 @@ class Graphs:
         first, key = next(tensors_in(inputs)), (id(model), *options.items(), *shapes_in(inputs))
         stage = self.stages.get(key)
         if stage is None:
-            if self.surveys[id(model)].stock and len(first) == 1 and len(self.stages) < MAX_STAGES:
+            if self.checks[id(model)].unmodified and len(first) == 1 and len(self.stages) < MAX_STAGES:
                 self.stages[key] = Stage(cloned(inputs))
             return model(*inputs, **options)
         copy_into(stage.inputs, inputs)
@@ -107,14 +107,14 @@ _graphs: WeakKeyDictionary[MPS2SModel, Graphs] = WeakKeyDictionary()
 def graphs_for(transformer: MPS2SModel, vqvae: nn.Module, fused_kernels: bool) -> Graphs | None:
     """The graphs of these models as they are now, if graphs apply to them."""
     device = next(transformer.parameters()).device
-    surveys = {id(model): Survey.of(model) for model in (transformer, vqvae)} if can_replay(device) else {}
-    if not surveys or surveys[id(transformer)].hooked:
+    checks = {id(model): ReplayCheck.of(model) for model in (transformer, vqvae)} if can_replay(device) else {}
+    if not checks or checks[id(transformer)].hooked:
         release_graphs(transformer)
         return None
-    fused = fused_kernels and surveys[id(transformer)].stock and kernels_suit(transformer)
+    fused = fused_kernels and checks[id(transformer)].unmodified and kernels_suit(transformer)
     graphs = _graphs.get(transformer)
-    if graphs is None or (graphs.surveys, graphs.fused) != (surveys, fused):
-        graphs = _graphs[transformer] = Graphs(surveys, fused)
+    if graphs is None or (graphs.checks, graphs.fused) != (checks, fused):
+        graphs = _graphs[transformer] = Graphs(checks, fused)
     return graphs
 
 

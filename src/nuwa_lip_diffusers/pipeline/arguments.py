@@ -8,8 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..compositing import Canvas
+from ..photos import Photo
 from .painter import Job
-from .photos import Canvas, Photo
 
 
 def as_list(value: Any) -> list[Any]:

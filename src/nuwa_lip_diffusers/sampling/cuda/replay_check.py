@@ -12,39 +12,41 @@ from typing import Any
 import torch
 from torch import nn
 
-from ..models import MPS2SModel
-from ..models.base import is_hooked
+from ...models import MPS2SModel
+from ...models.base import is_hooked
 
 
 @dataclass(frozen=True)
-class Survey:
+class ReplayCheck:
     hooked: bool  # a replay would skip the hooks that fetch offloaded weights, and any of the user's
-    stock: bool  # every layer does only what its weights say: not hooked, compiled, replaced, training or adapted
-    baked_in: list[Any]  # all that a graph depends on
+    unmodified: bool  # every layer does only what its weights say: not hooked, compiled, replaced, training or adapted
+    graph_key: list[Any]  # all that a graph depends on
 
     @classmethod
-    def of(cls, model: nn.Module) -> "Survey":
+    def of(cls, model: nn.Module) -> "ReplayCheck":
         autocast = torch.is_autocast_enabled("cuda")
         backends: Any = torch.backends
         precisions = backends.cuda.matmul.fp32_precision, backends.cudnn.conv.fp32_precision
-        hooked, stock, baked_in = False, not autocast, [autocast, torch.is_inference_mode_enabled(), precisions]
+        hooked, unmodified, graph_key = False, not autocast, [autocast, torch.is_inference_mode_enabled(), precisions]
         layers: list[Any] = [model]
         for layer in layers:  # grows as it goes; `modules()` and `parameters()` take milliseconds
             hooked |= is_hooked(layer)
             for weight in layer._parameters.values():
                 if weight is not None:
-                    baked_in.append((weight.data_ptr(), weight.dtype))
-                    stock &= weight.ndim > 2 or weight.is_contiguous()
+                    graph_key.append((weight.data_ptr(), weight.dtype))
+                    unmodified &= weight.ndim > 2 or weight.is_contiguous()
             if "lora_A" in layer._modules:
-                baked_in.append(repr((layer.scaling, layer.active_adapters, layer.disable_adapters, layer.merged)))
-                stock &= layer.merged != layer.disable_adapters
+                graph_key.append(repr((layer.scaling, layer.active_adapters, layer.disable_adapters, layer.merged)))
+                unmodified &= layer.merged != layer.disable_adapters
             else:
-                stock &= type(layer).__module__.startswith(("nuwa_lip_diffusers.", "torch.nn.modules."))
-            stock &= layer._compiled_call_impl is None and ("forward" not in vars(layer) or _has_own_forward(layer))
-            baked_in.append((layer._compiled_call_impl is None, layer.training))
+                unmodified &= type(layer).__module__.startswith(("nuwa_lip_diffusers.", "torch.nn.modules."))
+            unmodified &= layer._compiled_call_impl is None and (
+                "forward" not in vars(layer) or _has_own_forward(layer)
+            )
+            graph_key.append((layer._compiled_call_impl is None, layer.training))
             layers += [child for child in layer._modules.values() if child is not None]
-        stock &= not model.training
-        return cls(hooked, stock and not hooked, baked_in)
+        unmodified &= not model.training
+        return cls(hooked, unmodified and not hooked, graph_key)
 
 
 def _has_own_forward(layer: nn.Module) -> bool:

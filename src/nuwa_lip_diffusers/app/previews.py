@@ -6,10 +6,10 @@ from io import BytesIO
 import numpy as np
 from PIL import Image
 
-from .geometry import Box, frame_of, scale_hole
-from .masks import read_mask
-from .photo import Photo
-from .pixels import to_depth
+from ..photos.geometry import Box, frame_of, scale_hole
+from ..photos.masks import read_mask
+from ..photos.photo import Photo
+from ..photos.pixels import to_depth
 
 PREVIEW_SIDE = 1280
 PNG_COLOUR_SPACES = {"gamma", "chromaticity", "cicp"}  # ways to state one that JPEG lacks

@@ -14,8 +14,8 @@ from torch import Tensor
 from transformers import CLIPImageProcessorPil, CLIPModel, CLIPTokenizer
 
 from ..hub.open_clip import DEFAULT_CLIP, load_open_clip
-from ..lpips import LPIPS, load_lpips
-from ..prompts import tokenize
+from ..models.lpips import LPIPS, load_lpips
+from ..pipeline.prompts import tokenize
 from .inception import WEIGHTS_URL, Inception
 
 BEST_PSNR = 100.0  # stands for the infinity of an exact copy, which would swallow a mean
@@ -38,28 +38,28 @@ Scorer = Callable[[Sequence[np.ndarray], Truth], list[Scores]]
 
 
 @dataclass
-class Judges:
-    """`scorers` by the name of a score that each gives; `missing` has the reason for each metric that none can."""
+class Scorers:
+    """`by_name` has each under one score that it gives; `missing` has the reason for each metric that none can."""
 
-    scorers: dict[str, Scorer] = field(default_factory=lambda: {"psnr": score_pixels})
+    by_name: dict[str, Scorer] = field(default_factory=lambda: {"psnr": score_pixels})
     missing: dict[str, str] = field(default_factory=dict)
 
 
-def load_judges(device: torch.device, inception: Path | None) -> Judges:
-    judges = Judges()
+def load_scorers(device: torch.device, inception: Path | None) -> Scorers:
+    scorers = Scorers()
     try:
-        judges.scorers["clip_score"] = clip_scorer(*load_open_clip(), device)
+        scorers.by_name["clip_score"] = clip_scorer(*load_open_clip(), device)
     except (OSError, EntryNotFoundError) as error:
-        judges.missing |= dict.fromkeys(["clip_score", "clip_distance"], f"{DEFAULT_CLIP} did not load: {error}")
+        scorers.missing |= dict.fromkeys(["clip_score", "clip_distance"], f"{DEFAULT_CLIP} did not load: {error}")
     try:
-        judges.scorers["lpips"] = lpips_scorer(load_lpips(), device)
+        scorers.by_name["lpips"] = lpips_scorer(load_lpips(), device)
     except OSError as error:
-        judges.missing["lpips"] = str(error)
+        scorers.missing["lpips"] = str(error)
     if inception is None:
-        judges.missing["fid"] = f"pass --inception with the file from {WEIGHTS_URL}"
+        scorers.missing["fid"] = f"pass --inception with the file from {WEIGHTS_URL}"
     else:
-        judges.scorers["inception_features"] = inception_scorer(Inception.load(inception, device), device)
-    return judges
+        scorers.by_name["inception_features"] = inception_scorer(Inception.load(inception, device), device)
+    return scorers
 
 
 def score_pixels(pictures: Sequence[np.ndarray], truth: Truth) -> list[Scores]:

@@ -7,7 +7,7 @@ import triton.language as tl
 from torch import Tensor
 
 
-class Run(NamedTuple):
+class Span(NamedTuple):
     """`width` consecutive slots of each decoder row, from its sample's cursor."""
 
     cursor: Tensor  # (samples, 1) int64

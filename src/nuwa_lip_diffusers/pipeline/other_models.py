@@ -6,9 +6,9 @@ from itertools import chain
 import numpy as np
 from PIL import Image
 
-from .canvas import Canvas
-from .photo import Photo
-from .pixels import from_unit, to_unit
+from ..compositing.canvas import Canvas
+from ..photos.photo import Photo
+from ..photos.pixels import from_unit, to_unit
 
 # (RGB picture, mask, this window's index, the number of windows) to a picture of the same size
 FillWindow = Callable[[Image.Image, Image.Image, int, int], Image.Image]
