@@ -161,7 +161,7 @@ def test_the_card_is_complete_and_its_snippet_runs(starter, tmp_path, monkeypatc
     card = ModelCard.load(Path("it's {{ mine }}/README.md"))
     assert (card.data.library_name, card.data.pipeline_tag) == ("diffusers", "image-to-image")
     assert card.data.license_name == "non-commercial-research" and Path("it's {{ mine }}/LICENSE").is_file()
-    assert all(fact in card.text for fact in ("not the paper's", "Flickr8k", "13.7 M", "cannot draw faces", "deceive"))
+    assert all(fact in card.text for fact in ("not the paper's", "Flickr8k", "20.0 M", "cannot draw faces", "deceive"))
     Image.fromarray(photo()).save("photo.jpg")
     Image.fromarray(mask(2)).save("mask.png")
     exec(re.search(r"```python\n(.*?)```", card.text, re.DOTALL)[1], {})
