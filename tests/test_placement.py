@@ -10,7 +10,7 @@ from diffusers.hooks import apply_group_offloading
 from scenes import Case, mask, photo, seeded, tokens_of
 
 from nuwa_lip_diffusers import STARTER, NuwaLipInpaintPipeline
-from nuwa_lip_diffusers.pipeline.loading import load_pipeline
+from nuwa_lip_diffusers.pipeline.loading import best_dtype, load_pipeline
 from nuwa_lip_diffusers.sampling.cuda import graphs
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
@@ -115,6 +115,29 @@ def test_compiled_models_are_used_and_give_the_same_tokens(pipeline, device):
 def test_the_commands_name_a_device_that_does_not_exist():
     with pytest.raises(ValueError, match="device abacus"):
         load_pipeline(device="abacus")
+
+
+def test_the_commands_load_in_the_precision_that_is_named(tiny_folder):
+    assert load_pipeline(tiny_folder, "cpu").dtype == torch.float32
+    assert load_pipeline(tiny_folder, "cpu", "bfloat16").dtype == torch.bfloat16
+    with pytest.raises(ValueError, match="'half a float'"):
+        load_pipeline(tiny_folder, "cpu", "half a float")
+
+
+@pytest.mark.parametrize(
+    ("device", "capability", "hip", "expected"),
+    [
+        pytest.param("cuda", (9, 0), None, torch.float16, id="H100"),
+        pytest.param("cuda", (7, 5), None, torch.float32, id="GTX 1660"),
+        pytest.param("cuda", (6, 1), None, torch.float32, id="GTX 1080"),
+        pytest.param("cuda", (10, 1), "6.4", torch.float32, id="RX 5700"),
+        pytest.param("mps", None, None, torch.float32, id="Apple"),
+    ],
+)
+def test_float16_is_the_default_only_where_it_is_sound(monkeypatch, device, capability, hip, expected):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: capability)
+    monkeypatch.setattr(torch.version, "hip", hip)
+    assert best_dtype(torch.device(device)) == expected
 
 
 def test_loading_asks_the_hub_for_no_kernels(monkeypatch, tiny_folder):

@@ -134,12 +134,17 @@ class HubPipeline(DiffusionPipeline):
                     require_same_weights(str(folder), expected - stored, stored - expected)
 
 
+def named_dtype(name: str) -> torch.dtype:
+    dtype = getattr(torch, name.removeprefix("torch."), None)
+    if not isinstance(dtype, torch.dtype):
+        raise ValueError(f"Give a dtype such as 'float16', not {name!r}.")
+    return dtype
+
+
 def _read_dtype(options: dict[str, Any], default: torch.dtype) -> None:
     """Leave one real `dtype` in `options`: diffusers takes a name for float32, and transformers None for the file's."""
     given = [dtype for key in ("dtype", "torch_dtype") if (dtype := options.pop(key, None)) is not None]
-    dtypes = [
-        getattr(torch, dtype.removeprefix("torch."), dtype) if isinstance(dtype, str) else dtype for dtype in given
-    ]
+    dtypes = [named_dtype(dtype) if isinstance(dtype, str) else dtype for dtype in given]
     if not all(isinstance(dtype, torch.dtype | dict) and dtype == dtypes[0] for dtype in dtypes):
         raise ValueError(f"Give one dtype, such as torch.float16 or 'float16', not {' and '.join(map(repr, given))}.")
     options["dtype"] = dtypes[0] if dtypes else default

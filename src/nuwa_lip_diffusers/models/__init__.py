@@ -7,6 +7,7 @@ Pixels are RGB in [-1, 1]. In every mask, True is the hole.
 from .cache import KeyValueCache
 from .defect_free import blank, shrink_mask
 from .mps2s import Context, MPS2SModel, SlotInputs, hole_loss
+from .pixels import to_pictures, to_pixels
 from .vqgan import DFVQGANModel, Encoding
 
 __all__ = [
@@ -19,4 +20,6 @@ __all__ = [
     "blank",
     "hole_loss",
     "shrink_mask",
+    "to_pictures",
+    "to_pixels",
 ]

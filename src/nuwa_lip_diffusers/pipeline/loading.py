@@ -8,7 +8,8 @@ import transformers
 
 from .. import STARTER
 from ..hub.open_clip import load_open_clip
-from ..hub.pipeline import folder_or_repo_id
+from ..hub.pipeline import folder_or_repo_id, named_dtype
+from ..sampling.cuda.hardware import is_ampere_or_later
 from .inpaint import NuwaLipInpaintPipeline
 
 
@@ -17,8 +18,11 @@ def best_device() -> torch.device:
 
 
 def best_dtype(device: torch.device) -> torch.dtype:
-    """On a CPU, float16 is slow and bfloat16 moves the tokens' distribution (docs/speed.md)."""
-    return torch.float32 if device.type == "cpu" else torch.float16
+    """float16 where it is known to be sound. It is slow on a CPU, and gives NaN on the GTX 16 series and other GPUs.
+
+    bfloat16 would move the tokens' distribution (docs/speed.md).
+    """
+    return torch.float16 if is_ampere_or_later(device) else torch.float32
 
 
 def locate_model(model: str | os.PathLike[str] | None) -> str:
@@ -27,17 +31,20 @@ def locate_model(model: str | os.PathLike[str] | None) -> str:
 
 
 def load_pipeline(
-    model: str | os.PathLike[str] | None = None, device: str | torch.device | None = None
+    model: str | os.PathLike[str] | None = None, device: str | torch.device | None = None, dtype: str | None = None
 ) -> diffusers.DiffusionPipeline:
-    """Any inpainting pipeline that diffusers knows, from a folder or a Hub repo id; by default the starter."""
+    """Any inpainting pipeline that diffusers knows, from a folder or a Hub repo id; by default the starter.
+
+    `dtype` is a name such as "float16".
+    """
     diffusers.logging.disable_progress_bar()
     transformers.logging.disable_progress_bar()
     try:
         device = torch.empty(0, device=device or best_device()).device
     except (RuntimeError, AssertionError) as error:  # the latter is how torch reports a build without CUDA
         raise ValueError(f"cannot use the device {device}: {error}") from None
-    pipeline = diffusers.AutoPipelineForInpainting.from_pretrained(locate_model(model), dtype=best_dtype(device))
-    return pipeline.to(device)
+    precision = named_dtype(dtype) if dtype else best_dtype(device)
+    return diffusers.AutoPipelineForInpainting.from_pretrained(locate_model(model), dtype=precision).to(device)
 
 
 def prepare_ranking(pipeline: diffusers.DiffusionPipeline, num_candidates: int | None) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..models import blank
+from ..models import blank, to_pictures
 from .samples import Batch
 from .task import TrainingTask
 
@@ -43,5 +43,4 @@ def draw_sheet(task: TrainingTask, batch: Batch, device: torch.device) -> np.nda
     """uint8 (H, W, 3), with a column for each photo: the original, the hole, and what the model makes."""
     batch = batch.split(SHEET_PHOTOS)[0].to(device)
     rows = torch.stack([batch.pixels, blank(batch.pixels, batch.mask), *task.fill(batch)])
-    sheet = rows.permute(0, 3, 1, 4, 2).flatten(0, 1).flatten(1, 2)
-    return ((sheet + 1) * 127.5).round().clamp(0, 255).byte().cpu().numpy()
+    return to_pictures(rows).transpose(1, 2).flatten(0, 1).flatten(1, 2).cpu().numpy()

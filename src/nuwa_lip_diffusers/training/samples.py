@@ -11,6 +11,7 @@ from torch import Tensor
 
 from ..data import Example
 from ..data.masks import mixed_mask
+from ..models import to_pixels
 from .colours import with_colour_word
 from .recipes import Recipe
 
@@ -27,7 +28,7 @@ class Batch(NamedTuple):
     @property
     def pixels(self) -> Tensor:
         """(B, 3, S, S) in [-1, 1]."""
-        return self.photos.permute(0, 3, 1, 2) / 127.5 - 1
+        return to_pixels(self.photos)
 
     def to(self, device: torch.device) -> "Batch":
         return Batch(*(part.to(device, non_blocking=True) for part in self))

@@ -1,12 +1,6 @@
 """Whether a model, as it is now, can run without its Python code: as a graph, or on our kernels."""
 
-import sysconfig
 from dataclasses import dataclass
-from functools import cache
-from importlib.util import find_spec
-from os import environ
-from pathlib import Path
-from shutil import which
 from typing import Any
 
 import torch
@@ -14,6 +8,7 @@ from torch import nn
 
 from ...models import MPS2SModel
 from ...models.base import is_hooked
+from .hardware import is_ampere_or_later, triton_runs_on
 
 
 @dataclass(frozen=True)
@@ -59,10 +54,5 @@ def kernels_suit(model: MPS2SModel) -> bool:
     return model.config.feed_forward_dim % 16 == 0 and weight.itemsize <= 4 and kernels_run_on(weight.device)
 
 
-@cache
 def kernels_run_on(device: torch.device) -> bool:
-    """They need an NVIDIA GPU from Ampere on, and Triton, which builds its launcher with a C compiler."""
-    if device.type != "cuda" or torch.version.hip or torch.cuda.get_device_capability(device) < (8, 0):
-        return False
-    headers = Path(sysconfig.get_config_var("INCLUDEPY"), "Python.h").exists()
-    return bool(find_spec("triton") and headers and (environ.get("CC") or which("gcc") or which("clang")))
+    return is_ampere_or_later(device) and triton_runs_on(device)
