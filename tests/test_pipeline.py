@@ -134,7 +134,7 @@ def test_prompts_in_any_script(starter, prompt):
         ({"prompt": None, "prompt_embeds": torch.zeros(1, 77, 5)}, "prompt_embeds must be"),
         ({"prompt": None, "prompt_embeds": torch.zeros(1, 77, 128), "num_candidates": 2}, "prompt as text"),
         ({"callback_on_step_end_tensor_inputs": ["noise"]}, "noise"),
-        ({"strength": 0.7}, "strength"),
+        ({"strength": 1.5}, "strength"),
         *(({name: 1}, name) for name in sorted(stable_diffusion.UNSUPPORTED)),
     ],
 )

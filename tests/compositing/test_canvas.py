@@ -7,7 +7,7 @@ import pytest
 from PIL import Image, ImageDraw
 from scipy import ndimage
 
-from nuwa_lip_diffusers.compositing import Canvas
+from nuwa_lip_diffusers.compositing import Canvas, Edit, Framing, Intent, plan_rounds, plan_single
 from nuwa_lip_diffusers.compositing.windows import MAX_WINDOWS
 from nuwa_lip_diffusers.photos import Photo, extend_canvas, read_photo
 
@@ -21,12 +21,22 @@ def sloppy_decoder(pixels, hole):
     return (pixels[tuple(nearest)] + [0.15, -0.1, 0.05] + noise).clip(-1, 1).astype(np.float32)
 
 
-def fill(photo, hole, decoder=sloppy_decoder, side=SIDE, **options):
-    canvas = Canvas(photo, hole, side, **options)
-    for windows in canvas.rounds:
-        for window, crop in [(window, canvas.crop(window)) for window in windows]:
-            canvas.paste(window, decoder(*crop))
-    return canvas.result()
+def new_canvas(photo, hole, side=SIDE, margin=None, single_window=False, close_up=None, **options):
+    framing = Framing(side, margin, close_up)
+    rounds = [[plan_single(hole, framing)]] if single_window else plan_rounds(hole, framing)
+    return Canvas(Edit(photo, hole, side, rounds, **options))
+
+
+def crop(canvas, window):
+    return canvas.view(window).for_model, canvas.view(window).unknown
+
+
+def fill(photo, hole, decoder=sloppy_decoder, **options):
+    canvas = new_canvas(photo, hole, **options)
+    for windows in canvas.edit.rounds:
+        for window, seen in [(window, crop(canvas, window)) for window in windows]:
+            canvas.paste(window, decoder(*seen))
+    return canvas.photo
 
 
 def random_case(seed):
@@ -47,13 +57,12 @@ def random_case(seed):
 @pytest.mark.parametrize("seed", range(42))
 def test_only_the_hole_changes_and_nothing_under_it_leaks(seed):
     photo, hole, margin = random_case(seed)
-    before, colours = photo.pixels.copy(), len(photo.mode.removesuffix("A"))
+    before = photo.pixels.copy()
     result = fill(photo, hole, margin=margin)
     assert (result.mode, result.pixels.dtype) == (photo.mode, before.dtype)
     assert np.array_equal(result.pixels[~hole], before[~hole])
-    assert np.array_equal(result.pixels[..., colours:], before[..., colours:])
     assert np.array_equal(photo.pixels, before)
-    before[hole, :colours] = 0
+    before[hole] = 0
     assert np.array_equal(fill(Photo(before, photo.mode), hole, margin=margin).pixels, result.pixels)
 
 
@@ -61,7 +70,7 @@ def test_only_the_hole_changes_and_nothing_under_it_leaks(seed):
 def test_windows_are_square_cover_the_hole_and_are_independent(seed):
     photo, hole, margin = random_case(seed)
     covered = np.zeros_like(hole)
-    for windows in Canvas(photo, hole, SIDE, margin=margin).rounds:
+    for windows in new_canvas(photo, hole, SIDE, margin=margin).edit.rounds:
         assert not any(one.square.overlaps(other.core) for one, other in permutations(windows, 2))
         for window in windows:
             assert window.square.width == window.square.height and window.core.within(window.square) == window.core
@@ -73,14 +82,14 @@ def test_a_photo_of_the_models_size_is_passed_exactly():
     random = np.random.default_rng(0)
     pixels, hole = random.integers(0, 256, (SIDE, SIDE, 3), np.uint8), np.zeros((SIDE, SIDE), bool)
     hole[:3, :3] = hole[-9:, -9:] = True
-    canvas = Canvas(read_photo(pixels), hole, SIDE, paste_back=False)
-    [[window]] = canvas.rounds
-    crop, crop_hole = canvas.crop(window)
+    canvas = new_canvas(read_photo(pixels), hole, SIDE, paste_back=False)
+    [[window]] = canvas.edit.rounds
+    seen, crop_hole = crop(canvas, window)
     assert np.array_equal(crop_hole, hole)
-    assert np.array_equal(crop, (pixels.astype(np.float32) / 255 * 2 - 1) * ~hole[..., None])
-    decoded = random.uniform(-1, 1, crop.shape).astype(np.float32)
+    assert np.array_equal(seen, (pixels.astype(np.float32) / 255 * 2 - 1) * ~hole[..., None])
+    decoded = random.uniform(-1, 1, seen.shape).astype(np.float32)
     canvas.paste(window, decoded)
-    assert np.array_equal(canvas.result().pixels, np.rint((decoded / 2 + 0.5) * 255))
+    assert np.array_equal(canvas.photo.pixels, np.rint((decoded / 2 + 0.5) * 255))
 
 
 def blank(width, height):
@@ -88,7 +97,9 @@ def blank(width, height):
 
 
 def sizes(photo, hole, **options):
-    return [[window.square.width for window in windows] for windows in Canvas(photo, hole, 256, **options).rounds]
+    return [
+        [window.square.width for window in windows] for windows in new_canvas(photo, hole, 256, **options).edit.rounds
+    ]
 
 
 def test_window_sizes():
@@ -119,16 +130,16 @@ def test_a_circle_stays_round():
     photo, hole = blank(500, 40)
     photo.pixels[(x - 250) ** 2 + (y - 20) ** 2 < 100] = 255
     hole[20, 250] = True
-    canvas = Canvas(photo, hole, SIDE, margin=20)
-    white = canvas.crop(canvas.rounds[0][0])[0][..., 0] > 0
+    canvas = new_canvas(photo, hole, SIDE, margin=20)
+    white = crop(canvas, canvas.edit.rounds[0][0])[0][..., 0] > 0
     assert abs(white.any(axis=0).sum() - white.any(axis=1).sum()) <= 1
 
 
 def test_a_thin_stroke_reaches_the_model_through_any_scaling():
     photo, hole = blank(1500, 1500)
     hole[701] = True
-    canvas = Canvas(photo, hole, SIDE, single_window=True)
-    assert canvas.crop(canvas.rounds[0][0])[1].any(axis=0).all()
+    canvas = new_canvas(photo, hole, SIDE, single_window=True)
+    assert crop(canvas, canvas.edit.rounds[0][0])[1].any(axis=0).all()
 
 
 @pytest.mark.parametrize("size", [48, 64, 150, 900])
@@ -154,7 +165,9 @@ def test_a_new_object_keeps_its_colour(size, mode):
 
     hole = np.zeros((size, size), bool)
     hole[size // 4 : -size // 4, size // 4 : -size // 4] = True
-    result = fill(read_photo(Image.new("RGB", (size, size), (128,) * 3).convert(mode)), hole, red_spot)
+    result = fill(
+        read_photo(Image.new("RGB", (size, size), (128,) * 3).convert(mode)), hole, red_spot, intent=Intent.SUBJECT
+    )
     assert np.abs(result.to_rgb()[size // 2, size // 2] - np.array([230, 26, 26])).max() <= 3
 
 
@@ -182,9 +195,9 @@ def test_outpainting_spreads_from_the_photo(picture):
         assert not hole.all()
         return sloppy_decoder(pixels, hole)
 
-    assert len(Canvas(photo, hole, SIDE).rounds) > 1
+    assert len(new_canvas(photo, hole, SIDE).edit.rounds) > 1
     result = fill(photo, hole, decoder).pixels
-    assert np.array_equal(result[7:55, 150:], picture) and (result[hole, 3] == 255).all()
+    assert np.array_equal(result[7:55, 150:], picture) and (result[hole, 3] == 100).all()
 
 
 @pytest.mark.parametrize("amount", [-1, 1.5, 10**8])

@@ -1,6 +1,7 @@
 """Between a photo of any size and a model of one size: choosing windows, and turning their fills into pixels."""
 
 from .canvas import Canvas
-from .windows import Window
+from .edit import Edit, Intent
+from .windows import Framing, Window, plan_rounds, plan_single
 
-__all__ = ["Canvas", "Window"]
+__all__ = ["Canvas", "Edit", "Framing", "Intent", "Window", "plan_rounds", "plan_single"]

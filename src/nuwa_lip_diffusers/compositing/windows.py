@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice, pairwise, product
+from numbers import Integral
 
 import numpy as np
 from scipy import ndimage
@@ -12,6 +13,7 @@ from ..photos.geometry import Box, bounding_box, frame_of, resample_hole
 
 CONTEXT = 0.5  # the default margin on each side of a hole, as a share of its longer side
 LEAST_NATIVE_MARGIN = 1 / 8  # a hole that leaves this share of the model's side free on each side is never scaled
+MOST_ENLARGED = 4  # times, in a close-up
 LONGEST_OBJECT = 6  # a hole longer than this many times its thickness is a stroke, filled piece by piece
 STROKE_WINDOW = 3  # the side of a stroke's windows, in thicknesses
 OVERLAP = 1 / 4  # the share of such a window, on each side, that is context and is left to its neighbours to fill
@@ -28,48 +30,62 @@ class Window:
     core: Box
 
 
-def plan_rounds(hole: np.ndarray, side: int, margin: int | None) -> list[list[Window]]:
+@dataclass(frozen=True)
+class Framing:
+    """How much a model of `side` x `side` pixels sees around a hole."""
+
+    side: int
+    margin: int | None = None  # in the photo's pixels; it overrules all else
+    close_up: float | None = None  # the margin as a share of the hole, for which a small one is enlarged
+
+    def __post_init__(self) -> None:
+        if self.margin is not None and (not isinstance(self.margin, Integral) or self.margin < 0):
+            raise ValueError(f"padding_mask_crop must be a whole number of pixels, 0 or more, not {self.margin!r}")
+
+    @property
+    def smallest(self) -> int:
+        return self.side if self.margin is None else 8
+
+
+def plan_rounds(hole: np.ndarray, framing: Framing) -> list[list[Window]]:
     """Windows that cover `hole` (H, W). No window sees what another of its round fills."""
     bounds = bounding_box(hole)
     if bounds is None:
         return []
-    if margin is None and max(hole.shape) <= side:
-        return [[plan_single(hole, side, margin)]]
-    smallest = side if margin is None else 8
+    if framing.margin is None and max(hole.shape) <= framing.side:
+        return [[plan_single(hole, framing)]]
+    smallest = framing.smallest
     while True:
-        windows = list(islice(_Planner(hole, side, margin, smallest).cover(bounds), MAX_WINDOWS + 1))
+        windows = list(islice(_Planner(hole, framing, smallest).cover(bounds), MAX_WINDOWS + 1))
         if len(windows) <= MAX_WINDOWS:
             return _schedule(windows, hole)
         smallest = smallest * 3 // 2
 
 
-def plan_single(hole: np.ndarray, side: int, margin: int | None) -> Window:
+def plan_single(hole: np.ndarray, framing: Framing) -> Window:
     """One window around the whole hole, or around the whole photo if there is none."""
     core = bounding_box(hole) or frame_of(hole)
-    planner = _Planner(hole, side, margin, side if margin is None else 8)
+    planner = _Planner(hole, framing, framing.smallest)
     return planner.centred(core, max(planner.size_around(core), core.longest))
 
 
-@dataclass
 class _Planner:
-    hole: np.ndarray
-    side: int
-    margin: int | None
-    smallest: int
-
-    @property
-    def largest(self) -> int:
-        """Windows stay inside the photo, unless it is narrower than the smallest window."""
-        return max(min(self.hole.shape), min(max(self.side, self.smallest), max(self.hole.shape)))
+    def __init__(self, hole: np.ndarray, framing: Framing, smallest: int) -> None:
+        self.hole, self.side, self.margin, self.smallest = hole, framing.side, framing.margin, smallest
+        self.close_up = framing.close_up if max(hole.shape) > framing.side else None  # a small photo is seen whole
+        # Windows stay inside the photo, unless it is narrower than the smallest window.
+        self.largest = max(min(hole.shape), min(max(self.side, smallest), max(hole.shape)))
 
     def size_around(self, box: Box) -> int:
         if self.margin is not None:
-            wanted = box.longest + 2 * self.margin
+            wanted = max(box.longest + 2 * self.margin, self.smallest)
+        elif self.close_up is not None:
+            wanted = max(math.ceil(box.longest * (1 + 2 * self.close_up)), self.smallest // MOST_ENLARGED)
         elif box.longest <= self.smallest * (1 - 2 * LEAST_NATIVE_MARGIN):
             wanted = self.smallest
         else:
             wanted = math.ceil(box.longest * (1 + 2 * CONTEXT))
-        return min(max(wanted, self.smallest), self.largest)
+        return min(wanted, self.largest)
 
     def centred(self, core: Box, size: int) -> Window:
         height, width = self.hole.shape

@@ -66,6 +66,19 @@ def bounding_box(hole: np.ndarray, region: Box | None = None) -> Box | None:
     return Box(int(columns[0]), int(rows[0]), int(columns[-1]) + 1, int(rows[-1]) + 1).moved(region.left, region.top)
 
 
+def only_within(hole: np.ndarray, core: Box, region: Box) -> np.ndarray:
+    """The part of `hole` that lies in `core`, as an array that covers the larger `region`."""
+    part = np.zeros((region.height, region.width), bool)
+    part[core.moved(-region.left, -region.top).slices] = hole[core.slices]
+    return part
+
+
+def sparse_copy(hole: np.ndarray) -> np.ndarray:
+    """A copy that takes memory for the hole's rows only: the system provides zeros when they are first written."""
+    box = bounding_box(hole)
+    return only_within(hole, box, frame_of(hole)) if box else np.zeros(hole.shape, bool)
+
+
 def _footprints(old: int, new: int) -> Iterator[tuple[slice, np.ndarray]]:
     """For each new pixel, the old pixels under it and their weights: an area average, or linear when enlarging."""
     reach = max(old / new, 1) / 2

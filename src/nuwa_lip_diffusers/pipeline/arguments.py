@@ -2,18 +2,19 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from numbers import Integral
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ..compositing import Canvas
+from ..compositing import Canvas, Edit
 from ..photos import Photo
-from .painter import Job
+from .jobs import Job
+
+Generators = torch.Generator | Sequence[torch.Generator] | None
 
 
-def as_list(value: Any) -> list[Any]:
+def as_list(value: object) -> list:
     return list(value) if isinstance(value, list | tuple) else [value]
 
 
@@ -31,11 +32,12 @@ def require_among(name: str, values: Iterable[str], allowed: Collection[str]) ->
 
 def plan_jobs(
     pairs: Sequence[tuple[Photo, np.ndarray]],
+    prompts: Sequence[str | None],
     texts: Mapping[str, Tensor],
     clip_ids: Sequence[Tensor | None],
-    new_canvas: Callable[[Photo, np.ndarray], Canvas],
+    plan_edit: Callable[[Photo, np.ndarray, str | None], Edit],
     results_each: int,
-    generator: torch.Generator | Sequence[torch.Generator] | None,
+    generator: Generators,
 ) -> list[Job]:
     """A job for each item of the batch. `texts` has the prompts' states and, with guidance, the negative prompts'."""
     sizes = {"images": len(pairs)} | {name.replace("_embeds", "s"): len(states) for name, states in texts.items()}
@@ -45,19 +47,28 @@ def plan_jobs(
         raise ValueError(f"Got {found}: give one of each, or one for every item of the batch.")
     if len({states.shape[1] for states in texts.values()}) > 1:
         raise ValueError("prompt_embeds and negative_prompt_embeds must have the same number of positions.")
-    generators = as_list(generator)
+    generators: list[torch.Generator | None] = as_list(generator)
     if len(generators) not in (1, batch * results_each):
         raise ValueError(f"Got {len(generators)} generators for {batch * results_each} results: give one, or one each.")
 
     states = torch.stack([states.expand(batch, -1, -1) for states in texts.values()], dim=1)
-    if torch.equal(states[:, 0], states[:, -1]):  # Guidance between equal texts changes nothing.
-        states = states[:, :1]
-    return [
-        Job(
-            [new_canvas(*pairs[item % len(pairs)]) for _ in range(results_each)],
-            [generators[(item * results_each + result) % len(generators)] for result in range(results_each)],
-            states[item],
-            clip_ids[item % len(clip_ids)],
+    jobs = []
+    for item, own in enumerate(states):
+        edit = plan_edit(*pairs[item % len(pairs)], prompts[item % len(prompts)])
+        results = range(item * results_each, (item + 1) * results_each)
+        jobs.append(
+            Job(
+                [Canvas(edit) for _ in results],
+                [generators[result % len(generators)] for result in results],
+                own[:1] if same_text(own[0], own[-1]) else own,  # Guidance between equal texts changes nothing.
+                clip_ids[item % len(clip_ids)],
+            )
         )
-        for item in range(batch)
-    ]
+    return jobs
+
+
+def same_text(first: Tensor, second: Tensor) -> bool:
+    """Whether two texts' states (T, text_dim) are equal, but for the rounding that their batches gave them."""
+    if first.shape != second.shape:
+        return False
+    return bool((first - second).abs().max() <= 8 * torch.finfo(first.dtype).eps * first.abs().max())

@@ -4,7 +4,6 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, Self
 from weakref import WeakKeyDictionary
 
@@ -13,20 +12,20 @@ from diffusers.utils import BaseOutput
 from torch import Tensor
 from transformers import CLIPImageProcessorPil, CLIPModel, CLIPTextModel, CLIPTokenizer, PreTrainedModel
 
-from ..compositing import Canvas
 from ..hub.lora import NuwaLipLoraMixin
 from ..hub.pipeline import HubPipeline, register_with_diffusers
 from ..models import DFVQGANModel, MPS2SModel
-from ..photos import read_masks, read_photos
+from ..photos import ImageInput, MaskInput, read_masks, read_photos
 from ..sampling import SamplingOptions, graphs_for, release_graphs
-from .arguments import as_list, plan_jobs, require_among, require_counts
-from .outputs import OUTPUT_TYPES, black_out_unsafe, convert, resize
+from .arguments import Generators, plan_jobs, require_among, require_counts
+from .filling import EditPlanner, fill_canvases, finish
+from .outputs import OUTPUT_TYPES, Images, OutputType, black_out_unsafe, convert, resize
 from .painter import Painter
 from .progress import Callback, ProgressReporter
-from .prompts import tokenize
-from .stable_diffusion import accept_stable_diffusion_calls
-
-Prompts = str | Sequence[str] | None
+from .stable_diffusion import StableDiffusionLookalike, accept_stable_diffusion_calls
+from .strength import check_strength
+from .texts import Prompts, TextReadingMixin
+from .wording import Prompting
 
 # Offload hooks and CUDA graphs belong to the model, which pipelines can share, so calls take turns by model.
 _turns: WeakKeyDictionary[MPS2SModel, threading.RLock] = WeakKeyDictionary()
@@ -38,14 +37,15 @@ _gpu_turns: dict[torch.device, threading.RLock] = {}
 class NuwaLipPipelineOutput(BaseOutput):
     """`images` in the form that `output_type` asked for; `nsfw_content_detected` is None without a safety checker."""
 
-    images: Any
+    images: Any  # a union would make every caller narrow it
     nsfw_content_detected: list[bool] | None = None
 
 
-class NuwaLipInpaintPipeline(HubPipeline, NuwaLipLoraMixin):
+class NuwaLipInpaintPipeline(StableDiffusionLookalike, TextReadingMixin, HubPipeline, NuwaLipLoraMixin):
     """Text-guided inpainting with NÜWA-LIP. docs/api.md describes every component and argument.
 
     `guidance_scale`, `top_k`, `temperature` and `num_candidates` are the checkpoint's defaults for a call.
+    `prompting` (see `Prompting`) and `connection_reach` suit it to real photos; without them it runs as published.
     """
 
     model_cpu_offload_seq = "text_encoder->transformer->vqvae->clip"
@@ -70,7 +70,9 @@ class NuwaLipInpaintPipeline(HubPipeline, NuwaLipLoraMixin):
         top_k: int = 128,
         temperature: float = 1.0,
         num_candidates: int = 1,
-        card: dict | None = None,
+        card: dict[str, str] | None = None,
+        prompting: dict[str, str | float | None] | None = None,
+        connection_reach: int | None = None,
     ) -> None:
         super().__init__()
         self.register_modules(
@@ -89,6 +91,8 @@ class NuwaLipInpaintPipeline(HubPipeline, NuwaLipLoraMixin):
             temperature=temperature,
             num_candidates=num_candidates,
             card=card,
+            prompting=prompting,
+            connection_reach=connection_reach,
         )
         self._check_components()
         self._check_loaded_weights()
@@ -109,48 +113,42 @@ class NuwaLipInpaintPipeline(HubPipeline, NuwaLipLoraMixin):
         """Sample with PyTorch's own operations: slower, but with nothing to compile first."""
         self._fused_kernels = False
 
-    @torch.no_grad()
-    def encode_prompt(self, prompt: str | Sequence[str], device: torch.device | None = None) -> Tensor:
-        """The text encoder's last hidden state, (prompts, T, text_dim): a value for `prompt_embeds`."""
-        if not as_list(prompt):
-            raise ValueError("The list of prompts is empty.")
-        ids = tokenize(self.tokenizer, as_list(prompt), self.text_encoder.config)
-        return self.text_encoder(ids.to(device or self._execution_device)).last_hidden_state
-
     @accept_stable_diffusion_calls
     @torch.no_grad()
     def __call__(
         self,
-        image: Any,
-        mask_image: Any,
+        image: ImageInput,
+        mask_image: MaskInput,
         prompt: Prompts = None,
         *,
         negative_prompt: Prompts = None,
+        strength: float = 1.0,
         guidance_scale: float | None = None,
         top_k: int | None = None,
         temperature: float | None = None,
         num_candidates: int | None = None,
         num_images_per_prompt: int = 1,
-        generator: torch.Generator | Sequence[torch.Generator] | None = None,
+        generator: Generators = None,
         prompt_embeds: Tensor | None = None,
         negative_prompt_embeds: Tensor | None = None,
         padding_mask_crop: int | None = None,
         mask_grow: int = 0,
         paste_back: bool = True,
+        detail: bool = True,
         height: int | None = None,
         width: int | None = None,
         lookahead: int | None = None,
-        output_type: str = "pil",
+        output_type: OutputType = "pil",
         return_dict: bool = True,
         callback_on_step_end: Callback | None = None,
         callback_on_step_end_tensor_inputs: Sequence[str] = ("latents",),
     ) -> NuwaLipPipelineOutput | tuple[Any, list[bool] | None]:
-        """Repaint the white part of `mask_image` in `image` so that it matches `prompt`.
+        """Repaint the white part of `mask_image` in `image` so that it matches `prompt`, or without one, remove it.
 
         Each of the three is one value or a list; a single value serves the whole batch. By default the result has
         the photo's size, and every pixel outside the mask is the input's.
         """
-        settings = SamplingOptions(
+        sampling = SamplingOptions(
             self.config.top_k if top_k is None else top_k,
             self.config.temperature if temperature is None else temperature,
             self.config.guidance_scale if guidance_scale is None else guidance_scale,
@@ -164,35 +162,36 @@ class NuwaLipInpaintPipeline(HubPipeline, NuwaLipLoraMixin):
         require_among("output_type", [output_type], OUTPUT_TYPES)
         watched = getattr(callback_on_step_end, "tensor_inputs", callback_on_step_end_tensor_inputs)
         require_among("callback_on_step_end_tensor_inputs", watched, self._callback_tensor_inputs)
+        check_strength(strength)
         self._check_components()
-        tokens_only = output_type == "latent"
-        pairs = read_masks(mask_image, read_photos(image), grow=mask_grow)
+        tokens_only, prompting = output_type == "latent", Prompting(**self.config.prompting or {})
         side = self.transformer.config.image_size
-        new_canvas = partial(
-            Canvas, side=side, margin=padding_mask_crop, paste_back=paste_back, single_window=tokens_only
-        )
+        plan_edit = EditPlanner(side, padding_mask_crop, prompting, strength, paste_back, tokens_only)
+        pairs = read_masks(mask_image, read_photos(image), grow=mask_grow)
 
         device = self._execution_device  # found by a walk over every layer, so only once
         with self._turn(device):
             clip_ids = self._ranking_ids(prompt, prompt_embeds) if num_candidates > 1 else [None]
             texts = {"prompt_embeds": self._text_states("prompt", prompt, prompt_embeds, device)}
-            if settings.guidance_scale > 1:
+            if sampling.guidance_scale > 1:
                 texts["negative_prompt_embeds"] = self._text_states(
                     "negative_prompt", negative_prompt, negative_prompt_embeds, device
                 )
-            jobs = plan_jobs(pairs, texts, clip_ids, new_canvas, num_images_per_prompt, generator)
+            prompts = self._wording(prompt, prompt_embeds, prompting, device)
+            jobs = plan_jobs(pairs, prompts, texts, clip_ids, plan_edit, num_images_per_prompt, generator)
 
+            graphs = graphs_for(self.transformer, self.vqvae, self._fused_kernels)
+            reach = self.config.connection_reach if paste_back else None
+            models = self.vqvae, self.transformer, self.clip
+            painter = Painter(*models, device, graphs, sampling, num_candidates, strength, reach, tokens_only)
             with self.progress_bar(total=self.num_timesteps) as bar:
-                watcher = ProgressReporter(self, bar, callback_on_step_end, watched, texts)
-                models = self.vqvae, self.transformer, self.clip
-                graphs = graphs_for(self.transformer, self.vqvae, self._fused_kernels)
-                painter = Painter(*models, device, settings, num_candidates, watcher, graphs)
-                tokens = painter.paint(jobs, tokens_only)
+                tokens = fill_canvases(jobs, painter, ProgressReporter(self, bar, callback_on_step_end, watched, texts))
 
+            images: Images
             if tokens_only:
                 images, unsafe = torch.cat(tokens), None
             else:
-                photos = [resize(canvas.result(), width, height) for job in jobs for canvas in job.canvases]
+                photos = [resize(photo, width, height) for photo in finish(jobs, strength, detail, device)]
                 photos, unsafe = black_out_unsafe(photos, self.safety_checker, self.feature_extractor)
                 images = convert(photos, output_type, device)
         return NuwaLipPipelineOutput(images, unsafe) if return_dict else (images, unsafe)
@@ -206,25 +205,6 @@ class NuwaLipInpaintPipeline(HubPipeline, NuwaLipLoraMixin):
                 yield
             finally:
                 self.maybe_free_model_hooks()
-
-    def _text_states(self, name: str, prompt: Prompts, embeds: Tensor | None, device: torch.device) -> Tensor:
-        if embeds is None:
-            return self.encode_prompt("" if prompt is None else prompt, device)
-        if prompt is not None:
-            raise ValueError(f"Pass {name} or {name}_embeds, not both.")
-        text_dim = self.transformer.config.text_dim
-        if embeds.ndim != 3 or embeds.shape[2] != text_dim:
-            raise ValueError(f"{name}_embeds must be (prompts, positions, {text_dim}), not {tuple(embeds.shape)}.")
-        return embeds.to(device)
-
-    def _ranking_ids(self, prompt: Prompts, embeds: Tensor | None) -> list[Tensor | None]:
-        if self.clip is None or embeds is not None:
-            raise ValueError(
-                "num_candidates above 1 keeps CLIP's best fill, so it needs a prompt as text, "
-                "and a pipeline loaded with clip= and clip_tokenizer=."
-            )
-        tokenizer = self.tokenizer if self.clip_tokenizer is None else self.clip_tokenizer
-        return list(tokenize(tokenizer, as_list(prompt or ""), self.clip.config.text_config, warn=False))
 
 
 register_with_diffusers(NuwaLipInpaintPipeline)

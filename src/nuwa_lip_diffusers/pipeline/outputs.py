@@ -1,14 +1,17 @@
 """Finished photos to what the caller asked for."""
 
-from typing import Any
+from typing import Literal, get_args
 
 import numpy as np
 import torch
+from PIL import Image
 from transformers import CLIPImageProcessorPil, PreTrainedModel
 
 from ..photos import Photo, read_photo
 
-OUTPUT_TYPES = ("pil", "np", "pt", "photo", "latent")
+OutputType = Literal["pil", "np", "pt", "photo", "latent"]
+OUTPUT_TYPES = get_args(OutputType)
+Images = list[Image.Image] | list[Photo] | np.ndarray | list[np.ndarray] | torch.Tensor | list[torch.Tensor]
 
 
 def resize(photo: Photo, width: int | None, height: int | None) -> Photo:
@@ -29,7 +32,7 @@ def black_out_unsafe(
     return [read_photo(np.zeros_like(picture)) if flag else photo for photo, picture, flag in blacked], unsafe
 
 
-def convert(photos: list[Photo], output_type: str, device: torch.device) -> Any:
+def convert(photos: list[Photo], output_type: OutputType, device: torch.device) -> Images:
     """`"np"` is float32 (B, H, W, C) in [0, 1] and `"pt"` is (B, C, H, W); each is a list if the shapes differ."""
     if output_type == "photo":
         return photos

@@ -2,18 +2,24 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import torch
+from diffusers import DiffusionPipeline
 from torch import Tensor
 from tqdm import tqdm
 
-Callback = Callable[[Any, int, int, dict[str, Any]], dict[str, Any] | None]
+Callback = Callable[[DiffusionPipeline, int, int, dict[str, Tensor | None]], Mapping[str, Tensor] | None]
+Watch = Callable[[float, Tensor], bool]  # takes the finished share and the tokens so far; True stops the sampling
+
+
+def within(watch: Watch, start: float, end: float) -> Watch:
+    """For a part of the work that goes from the share `start` of it to `end`."""
+    return lambda share, tokens: watch(start * (1 - share) + end * share, tokens)
 
 
 @dataclass
 class ProgressReporter:
-    pipeline: Any
+    pipeline: DiffusionPipeline
     bar: tqdm
     callback: Callback | None
     watched: Sequence[str]

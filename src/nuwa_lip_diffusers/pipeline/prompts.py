@@ -25,7 +25,7 @@ def tokenize(tokenizer: CLIPTokenizer, prompts: Sequence[str], config: CLIPTextC
     # Padded by hand: id 0 is also a real piece, "!", which the tokenizer would split differently as its pad token.
     ids = torch.zeros(len(prompts), room + 2, dtype=torch.long)
     for row, prompt in zip(ids, prompts, strict=True):
-        pieces = tokenizer(_clean(prompt), add_special_tokens=False, verbose=False).input_ids
+        pieces = tokenizer(clean(prompt), add_special_tokens=False, verbose=False).input_ids
         if warn and len(pieces) > room:
             logger.warning(f"The model reads {room} word pieces of a prompt. Cut: {tokenizer.decode(pieces[room:])!r}")
         kept = [tokenizer.bos_token_id, *pieces[:room], tokenizer.eos_token_id]
@@ -33,7 +33,7 @@ def tokenize(tokenizer: CLIPTokenizer, prompts: Sequence[str], config: CLIPTextC
     return ids
 
 
-def _clean(prompt: str) -> str:
+def clean(prompt: str) -> str:
     if not isinstance(prompt, str):
         raise ValueError(f"A prompt must be text, not {type(prompt).__name__}. The order is (image, mask, prompt).")
     if len(prompt) > MAX_PROMPT_LENGTH:

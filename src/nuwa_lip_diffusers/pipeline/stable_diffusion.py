@@ -1,14 +1,20 @@
-"""Accepting calls that were written for `StableDiffusionInpaintPipeline`."""
+"""Accepting scripts that were written for `StableDiffusionInpaintPipeline`."""
 
 import functools
-from collections.abc import Callable
-from typing import Any, TypeVar
+from collections.abc import Callable, Mapping
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
+from diffusers.configuration_utils import FrozenDict
+from diffusers.image_processor import VaeImageProcessor
+
+from ..models import DFVQGANModel
 from .prompts import logger
 
+Pipeline = TypeVar("Pipeline")
+Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
-WITHOUT_EFFECT = {"num_inference_steps", "eta", "strength"}
+WITHOUT_EFFECT = {"num_inference_steps", "eta"}
 UNSUPPORTED = {
     "timesteps",
     "sigmas",
@@ -18,22 +24,83 @@ UNSUPPORTED = {
     "ip_adapter_image_embeds",
     "cross_attention_kwargs",
     "clip_skip",
+    "lora_scale",
+}
+PIPELINE_SWITCHES = {
+    *(f"{verb}_{what}" for verb in ("enable", "disable") for what in ("vae_slicing", "vae_tiling", "freeu")),
+    *("fuse_qkv_projections", "unfuse_qkv_projections"),
+}
+VAE_SWITCHES = {f"{verb}_{what}" for verb in ("enable", "disable") for what in ("slicing", "tiling")}
+COUNTERPARTS = {
+    "unet": "its counterpart is pipe.transformer",
+    "vae": "its counterpart is pipe.vqvae",
+    "text_encoder_2": "the only one is pipe.text_encoder",
+    "tokenizer_2": "the only one is pipe.tokenizer",
+    "controlnet": "to steer a fill, paint a sketch under the mask and lower strength",
+    "load_ip_adapter": "to teach it a subject, use nuwa-lip train and pipe.load_lora_weights",
+    "load_textual_inversion": "to teach it a subject, use nuwa-lip train and pipe.load_lora_weights",
 }
 
 
-def accept_stable_diffusion_calls(call: Callable[..., Result]) -> Callable[..., Result]:
+class NoScheduler:
+    """Any scheduler class can be made from its empty config."""
+
+    config = FrozenDict()
+    compatibles: list[type] = []
+
+
+class NoVAE:
+    def __getattr__(self, name: str) -> Callable[..., None]:
+        if name not in VAE_SWITCHES:
+            raise AttributeError(f"NÜWA-LIP has no vae.{name}: {COUNTERPARTS['vae']}.")
+        return _switch(f"vae.{name}")
+
+
+class StableDiffusionLookalike:
+    """The attributes that inpainting scripts use. What only tunes diffusion is accepted, and does nothing."""
+
+    vqvae: DFVQGANModel
+    scheduler: object = NoScheduler()
+    vae = NoVAE()
+
+    @property
+    def vae_scale_factor(self) -> int:
+        return self.vqvae.cell_size
+
+    @property
+    def image_processor(self) -> VaeImageProcessor:
+        """For scripts' own use, as is `mask_processor`: a call reads photos and masks itself."""
+        return VaeImageProcessor(vae_scale_factor=self.vae_scale_factor)
+
+    @property
+    def mask_processor(self) -> VaeImageProcessor:
+        as_mask = {"do_normalize": False, "do_binarize": True, "do_convert_grayscale": True}
+        return VaeImageProcessor(vae_scale_factor=self.vae_scale_factor, **as_mask)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in PIPELINE_SWITCHES:
+            return _switch(name)
+        _refuse_component(name)
+        return super().__getattr__(name)  # type: ignore[misc]
+
+    def __setattr__(self, name: str, value: object) -> None:
+        _refuse_component(name)
+        if name == "scheduler":
+            _mention_once("A scheduler")
+        super().__setattr__(name, value)
+
+
+def accept_stable_diffusion_calls(
+    call: Callable[Concatenate[Pipeline, Arguments], Result],
+) -> Callable[Concatenate[Pipeline, Arguments], Result]:
     """Read a call that starts with text in Stable Diffusion's order, and deal with its diffusion-only arguments."""
 
     @functools.wraps(call)
-    def wrapper(pipeline: Any, *positional: Any, **named: Any) -> Result:
+    def wrapper(pipeline: Pipeline, /, *positional: Any, **named: Any) -> Result:
         if positional and _is_text(positional[0]):
             by_name = dict(zip(("prompt", "image", "mask_image"), positional, strict=False))
             return wrapper(pipeline, *positional[3:], **by_name, **named)
-        if named.get("strength") not in (None, 1):
-            raise ValueError("strength must be 1: NÜWA-LIP never sees the pixels under the mask, so it keeps none.")
-        for name in sorted(named.keys() & UNSUPPORTED):
-            if named.pop(name) is not None:
-                raise ValueError(f"{name} steers a diffusion model and has no counterpart in NÜWA-LIP: leave it out.")
+        refuse_diffusion_options({name: named.pop(name) for name in sorted(named.keys() & UNSUPPORTED)}, "__call__")
         for name in sorted(named.keys() & WITHOUT_EFFECT):
             if named.pop(name) is not None:
                 _mention_once(name)
@@ -42,10 +109,28 @@ def accept_stable_diffusion_calls(call: Callable[..., Result]) -> Callable[..., 
     return wrapper
 
 
-def _is_text(value: Any) -> bool:
+def refuse_diffusion_options(options: Mapping[str, object], method: str) -> None:
+    """Those that would change Stable Diffusion's picture pass only as None."""
+    for name, value in options.items():
+        if name not in UNSUPPORTED:
+            raise TypeError(f"{method}() got an unexpected keyword argument {name!r}")
+        if value is not None:
+            raise ValueError(f"{name} steers a diffusion model and has no counterpart in NÜWA-LIP: leave it out.")
+
+
+def _refuse_component(name: str) -> None:
+    if name in COUNTERPARTS:
+        raise AttributeError(f"NÜWA-LIP has no {name}: {COUNTERPARTS[name]}.")
+
+
+def _is_text(value: object) -> bool:
     return isinstance(value, str) or (isinstance(value, list | tuple) and bool(value) and isinstance(value[0], str))
 
 
+def _switch(name: str) -> Callable[..., None]:
+    return lambda *_, **__: _mention_once(f"{name}()")
+
+
 @functools.cache
-def _mention_once(name: str) -> None:
-    logger.warning(f"{name} has no effect: NÜWA-LIP draws tokens and takes no diffusion steps.")
+def _mention_once(what: str) -> None:
+    logger.warning(f"{what} has no effect: NÜWA-LIP draws tokens in small windows, and takes no diffusion steps.")

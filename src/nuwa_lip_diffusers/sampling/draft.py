@@ -63,6 +63,7 @@ class Draft:
     texts: int  # decoder rows for each sample
     context: Context
     cache: KeyValueCache
+    lean: Tensor | None = None  # (samples, N, codebook_size), added to the guided logits before top-k
 
     @classmethod
     def start(
@@ -73,6 +74,7 @@ class Draft:
         cell_mask: Tensor,
         noise: Tensor,
         settings: SamplingOptions,
+        lean: Tensor | None = None,
     ) -> "Draft":
         texts = 1 if context.text_bias is None else len(context.text_bias)
         return cls(
@@ -86,6 +88,7 @@ class Draft:
             texts=texts,
             context=context,
             cache=model.new_cache(context, len(tokens) * texts, MAX_WIDTH),
+            lean=lean,
         )
 
     def advance(self, model: MPS2SModel, width: int, horizon: int | None = None) -> None:
@@ -97,6 +100,8 @@ class Draft:
         if self.texts == 2:
             logits = torch.lerp(logits[1::2], logits[::2], self.guidance_scale)
         self.finite &= logits.sum().isfinite()
+        if self.lean is not None:
+            logits = logits + self.lean.take_along_dim(slots[..., None], dim=1)
 
         scores, choices = logits.topk(self.top_k, sorted=False)
         guesses = tokens.gather(1, slots)

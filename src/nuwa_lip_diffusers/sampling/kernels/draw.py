@@ -17,6 +17,7 @@ def draw_and_move(logits: Tensor, draft: Draft, span: Span) -> None:
     _draw[span.width, samples](
         logits,
         draft.noise,
+        draft.lean,
         draft.guidance_scale,
         draft.top_k,
         draft.cell_mask,
@@ -37,6 +38,7 @@ def draw_and_move(logits: Tensor, draft: Draft, span: Span) -> None:
 def _draw(
     logits: tl.tensor,
     noise: tl.tensor,
+    lean: tl.tensor,
     guidance_scale: tl.tensor,
     top_k: tl.tensor,
     cell_mask: tl.tensor,
@@ -64,6 +66,8 @@ def _draw(
     scores = tl.load(logits, real, 0.0)
     if texts == 2:
         scores += (scale - 1) * (scores - tl.load(logits + width * CODES, real, 0.0))
+    if lean is not None:
+        scores += tl.load(lean + cell * CODES + codes, real & is_open, 0.0)
     stop = first + width
     if not tl.sum(tl.abs(scores)) < float("inf"):
         tl.store(finite, False)
