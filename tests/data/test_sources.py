@@ -1,10 +1,13 @@
+import gzip
 import io
 import json
 import tarfile
 
 import datasets
+import pyarrow
 import pytest
 from PIL import Image
+from pyarrow import parquet
 
 from nuwa_lip_diffusers.data import open_dataset, streams
 
@@ -112,15 +115,129 @@ def test_parquet(tmp_path):
     check(tmp_path)
 
 
+@pytest.fixture
+def on_the_hub(tmp_path, monkeypatch):
+    """Makes `own/set/big` mean the test's folder, which the library reads as it would a repo."""
+    monkeypatch.setattr(datasets.config, "HF_UPDATE_DOWNLOAD_COUNTS", False)
+    load = datasets.load_dataset_builder
+
+    def serve(download_size=None):
+        def load_folder(*names):
+            assert names == ("own/set", "big")
+            builder = load(str(tmp_path), cache_dir=str(tmp_path / ".cache"))
+            builder.info.download_size = download_size
+            return builder
+
+        monkeypatch.setattr(streams.datasets, "load_dataset_builder", load_folder)
+
+    return serve
+
+
 @pytest.mark.parametrize("size", [1, 10**12], ids=["downloaded", "streamed"])
-def test_hub_id_with_a_folder_in_place_of_the_hub(tmp_path, monkeypatch, size):
+def test_hub_id(tmp_path, on_the_hub, size):
     write_parquet(tmp_path / "test.parquet")
-    files = {"test": str(tmp_path / "test.parquet")}
-    builder = datasets.load_dataset_builder("parquet", data_files=files, cache_dir=str(tmp_path / "cache"))
-    builder.info.download_size = size
-    monkeypatch.setattr(streams.datasets, "load_dataset_builder", lambda *names: {("own/set", "big"): builder}[names])
+    on_the_hub(size)
     check("own/set/big:test")
     assert bool(list(tmp_path.rglob("*.arrow"))) == (size == 1)
+    with pytest.raises(ValueError, match="no split train, only test"):
+        open_dataset("own/set/big")
+
+
+def test_a_webdataset_on_the_hub_with_mixed_formats(tmp_path, on_the_hub):
+    members = {"a.jpg": photo("a", "JPEG"), "a.txt": CAPTIONS["a"].encode(), "b.jpg": photo("b"), "b.txt": b""}
+    write_tar(tmp_path / "0.tar", members | {"c.png": photo("c"), "c.txt": CAPTIONS["c"].encode()})
+    on_the_hub()
+    check("own/set/big")
+    assert [example.name for example in open_dataset("own/set/big")] == [f"own/set/0/{row}" for row in range(3)]
+
+
+def test_a_repo_with_a_loading_script_is_refused_and_not_run(tmp_path, on_the_hub):
+    (tmp_path / f"{tmp_path.name}.py").write_text("raise SystemExit")
+    on_the_hub()
+    with pytest.raises(ValueError, match=r"scripts are no longer supported.*Parquet"):
+        open_dataset("own/set/big")
+
+
+PHOTOS, MASKS, TEXTS = [photo(name) for name in CAPTIONS], [photo("c")] * 3, list(CAPTIONS.values())
+
+
+def as_images(files):
+    return [file and {"bytes": file, "path": None} for file in files]
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"mask": MASKS, "image": PHOTOS, "text": TEXTS},
+        {"conditioning_image": MASKS, "SegMap": MASKS, "scene": PHOTOS, "Caption": TEXTS},
+        {"sketch": MASKS, "Image": PHOTOS, "text": ["", "", ""], "captions": [[text] for text in TEXTS]},
+        {"image": [PHOTOS[0], None, PHOTOS[2]], "overlay": MASKS, "caption_id": list("xyz"), "image_caption": TEXTS},
+        {"jpg": [PHOTOS[0], None, None], "png": [MASKS[0], *PHOTOS[1:]], "TEXT": TEXTS},
+    ],
+    ids=" ".join,
+)
+def test_columns_are_chosen_by_their_names(tmp_path, columns):
+    pictures = {name: as_images(files) for name, files in columns.items() if isinstance(files[0], bytes)}
+    table = datasets.Dataset.from_dict(columns | pictures)
+    features = datasets.Features(table.features | dict.fromkeys(pictures, datasets.Image()))
+    table.cast(features).to_parquet(tmp_path / "0.parquet")
+    check(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"caption": TEXTS, "url": list("xyz"), "md5": [b"1"] * 3, "jpg": [PHOTOS[0], None, PHOTOS[2]]},  # img2dataset
+        {"image": as_images(PHOTOS), "json": [json.dumps({"Caption": text}) for text in TEXTS]},
+        {"images": [[file] for file in as_images(PHOTOS)], "txt": [text.encode() for text in TEXTS]},
+    ],
+    ids=" ".join,
+)
+def test_parquet_from_other_tools(tmp_path, columns):
+    parquet.write_table(pyarrow.table(columns), tmp_path / "0.parquet")
+    check(tmp_path)
+
+
+def test_parquet_without_photos(tmp_path):
+    parquet.write_table(pyarrow.table({"URL": ["x"], "TEXT": ["y"]}), tmp_path / "0.parquet")
+    with pytest.raises(ValueError, match=r"only URL, TEXT.*img2dataset"):
+        list(open_dataset(tmp_path))
+
+
+def test_a_parquet_shard_that_was_cut_short_is_counted(tmp_path):
+    write_parquet(tmp_path / "0.parquet")
+    (tmp_path / "1.parquet").write_bytes((tmp_path / "0.parquet").read_bytes()[:200])
+    dataset = open_dataset(tmp_path)
+    assert len(list(dataset.photos())) == 2 and "the damaged rest of 1.parquet" in dataset.skipped
+
+
+def test_a_parquet_table_of_captions(folder):
+    table = pyarrow.table({"file_name": [f"{name}.png" for name in CAPTIONS], "text": TEXTS})
+    parquet.write_table(table, folder / "metadata.parquet")
+    check(folder)
+    check(folder / "metadata.parquet")
+
+
+def test_a_webdatasets_masks_are_no_photos(tmp_path):
+    members = {"a.png": MASKS[0], "a.jpg": photo("a", "JPEG"), "a.Caption.txt": TEXTS[0].encode()}
+    members |= {
+        "b.mask.png": MASKS[1],
+        "c.depth.png": photo("a"),
+        "c.image.png": photo("c"),
+        "c.TXT": TEXTS[2].encode(),
+    }
+    write_tar(tmp_path / "0.tar", members)
+    (tmp_path / "0.tar.gz").write_bytes(gzip.compress((tmp_path / "0.tar").read_bytes()))
+    check(tmp_path / "0.tar")
+    check(tmp_path / "0.tar.gz")
+
+
+def test_a_folders_masks_are_no_photos(tmp_path):
+    photos = ["a.jpg", "carnival_mask.jpg", "images/b.jpg", "masks/venice.jpg"]
+    for name in [*photos, "a.mask.png", "a_Mask.png", "masks/b.png", "masks/a.jpg.png"]:
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).touch()
+    assert [example.name for example in open_dataset(tmp_path)] == photos
 
 
 def test_no_data(tmp_path):

@@ -42,6 +42,8 @@ class PhotoDataset:
     shards: Sequence[Iterable[Example]]  # parts that can be read apart from each other
     count: int | None = None  # None for a stream
     hub_id: str | None = None
+    files: Sequence[Path] = ()  # the shards, if they are on this machine
+    revision: str = ""  # changes when the files on the Hub do
     skipped: dict[str, str] = field(default_factory=dict)  # the reason for each name that `photos` could not read
 
     def __iter__(self) -> Iterator[Example]:

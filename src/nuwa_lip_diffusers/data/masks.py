@@ -5,27 +5,27 @@ from collections.abc import Callable, Mapping
 import numpy as np
 from PIL import Image, ImageDraw
 
-Size = tuple[int, int]  # height, width
+Shape = tuple[int, int]  # an array's: height, width
 
 
-def box_mask(rng: np.random.Generator, size: Size, area: float) -> np.ndarray:
+def box_mask(rng: np.random.Generator, shape: Shape, area: float) -> np.ndarray:
     """A rectangle anywhere in the frame, at most twice as long as it is wide, relative to the frame."""
-    mask = np.zeros(size, bool)
-    left, top, right, bottom = _place_box(rng, size, area)
+    mask = np.zeros(shape, bool)
+    left, top, right, bottom = _place_box(rng, shape, area)
     mask[top:bottom, left:right] = True
     return mask
 
 
-def free_form_mask(rng: np.random.Generator, size: Size, area: float) -> np.ndarray:
+def free_form_mask(rng: np.random.Generator, shape: Shape, area: float) -> np.ndarray:
     """Wandering brush strokes, drawn until they cover `area`."""
     _check_area(area)
     if area > 0.95:  # strokes would take long to find the last corners
-        return ~free_form_mask(rng, size, 1 - area) if area < 1 else np.ones(size, bool)
+        return ~free_form_mask(rng, shape, 1 - area) if area < 1 else np.ones(shape, bool)
     # Each piece of a stroke is drawn in a grey of its own, last piece first, so one threshold keeps just enough.
-    scale, limits = np.sqrt(size[0] * size[1]), np.array(size[::-1]) - 1
+    scale, limits = np.sqrt(shape[0] * shape[1]), np.array(shape[::-1]) - 1
     reach = scale * np.sqrt(area)
     pieces: list[tuple[list[float], float]] = []
-    canvas = Image.new("I", size[::-1], 0)
+    canvas = Image.new("I", shape[::-1], 0)
     draw = ImageDraw.Draw(canvas)
     while np.count_nonzero(order := np.asarray(canvas)) < area * order.size:
         for _ in range(2 + len(pieces) // 16):
@@ -42,38 +42,38 @@ def free_form_mask(rng: np.random.Generator, size: Size, area: float) -> np.ndar
     return order >= len(covered) - np.abs(covered - area * order.size).argmin()
 
 
-def ellipse_mask(rng: np.random.Generator, size: Size, area: float) -> np.ndarray:
+def ellipse_mask(rng: np.random.Generator, shape: Shape, area: float) -> np.ndarray:
     """An upright ellipse. It stays inside the frame, so it covers at most pi / 4."""
-    canvas = Image.new("1", size[::-1])
-    ImageDraw.Draw(canvas).ellipse(_place_box(rng, size, min(1, area * 4 / np.pi)), 1)
+    canvas = Image.new("1", shape[::-1])
+    ImageDraw.Draw(canvas).ellipse(_place_box(rng, shape, min(1, area * 4 / np.pi)), 1)
     return np.array(canvas)
 
 
-def blob_mask(rng: np.random.Generator, size: Size, area: float) -> np.ndarray:
+def blob_mask(rng: np.random.Generator, shape: Shape, area: float) -> np.ndarray:
     """The highest parts of smooth noise: one or a few patches with the outlines of objects."""
     _check_area(area)
     noise = Image.fromarray(rng.standard_normal(rng.integers(3, 7, 2), np.float32))
-    heights = np.asarray(noise.resize(size[::-1], Image.Resampling.BICUBIC))
+    heights = np.asarray(noise.resize(shape[::-1], Image.Resampling.BICUBIC))
     return heights >= np.quantile(heights[::2, ::2], 1 - area)
 
 
-def scattered_mask(rng: np.random.Generator, size: Size, area: float) -> np.ndarray:
+def scattered_mask(rng: np.random.Generator, shape: Shape, area: float) -> np.ndarray:
     """Three boxes or ellipses, which may overlap."""
     each = 1 - (1 - area) ** (1 / 3)
-    return np.any([(box_mask, ellipse_mask)[rng.integers(2)](rng, size, each) for _ in range(3)], axis=0)
+    return np.any([(box_mask, ellipse_mask)[rng.integers(2)](rng, shape, each) for _ in range(3)], axis=0)
 
 
-def border_mask(rng: np.random.Generator, size: Size, area: float) -> np.ndarray:
+def border_mask(rng: np.random.Generator, shape: Shape, area: float) -> np.ndarray:
     """All but a rectangle, as in outpainting."""
-    return ~box_mask(rng, size, 1 - area)
+    return ~box_mask(rng, shape, 1 - area)
 
 
-def whole_mask(rng: np.random.Generator, size: Size, area: float) -> np.ndarray:
+def whole_mask(rng: np.random.Generator, shape: Shape, area: float) -> np.ndarray:
     """The whole frame, whatever `area` is: only the text is left to go by."""
-    return np.ones(size, bool)
+    return np.ones(shape, bool)
 
 
-SHAPES: dict[str, Callable[[np.random.Generator, Size, float], np.ndarray]] = {
+SHAPES: dict[str, Callable[[np.random.Generator, Shape, float], np.ndarray]] = {
     "box": box_mask,
     "free_form": free_form_mask,
     "ellipse": ellipse_mask,
@@ -85,20 +85,20 @@ SHAPES: dict[str, Callable[[np.random.Generator, Size, float], np.ndarray]] = {
 
 
 def mixed_mask(
-    rng: np.random.Generator, size: Size, shares: Mapping[str, float], areas: tuple[float, float]
+    rng: np.random.Generator, shape: Shape, shares: Mapping[str, float], areas: tuple[float, float]
 ) -> np.ndarray:
     """One of `SHAPES`, chosen by its share, with an area drawn evenly between the two `areas`."""
     weights = np.array(list(shares.values()))
-    return SHAPES[rng.choice(list(shares), p=weights / weights.sum())](rng, size, rng.uniform(*areas))
+    return SHAPES[rng.choice(list(shares), p=weights / weights.sum())](rng, shape, rng.uniform(*areas))
 
 
-def _place_box(rng: np.random.Generator, size: Size, area: float) -> tuple[int, int, int, int]:
+def _place_box(rng: np.random.Generator, shape: Shape, area: float) -> tuple[int, int, int, int]:
     """Left, top, right and bottom."""
     _check_area(area)
     tallness = np.clip(np.sqrt(area * 2 ** rng.uniform(-1, 1)), area, 1)
-    height = max(1, round(size[0] * tallness))
-    width = int(np.clip(round(area * size[0] * size[1] / height), 1, size[1]))
-    top, left = int(rng.integers(size[0] - height + 1)), int(rng.integers(size[1] - width + 1))
+    height = max(1, round(shape[0] * tallness))
+    width = int(np.clip(round(area * shape[0] * shape[1] / height), 1, shape[1]))
+    top, left = int(rng.integers(shape[0] - height + 1)), int(rng.integers(shape[1] - width + 1))
     return left, top, left + width, top + height
 
 

@@ -9,8 +9,10 @@ from ..photos import READABLE_SUFFIXES
 from .captions import read_captions
 from .examples import Example, PhotoDataset, decode_caption
 
-TABLE_NAMES = ("metadata.jsonl", "metadata.csv")
-SHARD_SUFFIXES = (".tar", ".parquet")
+TABLE_NAMES = ("metadata.jsonl", "metadata.csv", "metadata.parquet")
+SHARD_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".parquet")
+MASK_ENDING = re.compile(r"[._ -]mask$", re.IGNORECASE)
+MASK_FOLDERS = {"mask", "masks"}
 HUB_ID = re.compile(r"(?P<repo>\w[\w.-]*/\w[\w.-]*)(/(?P<config>\w[\w.-]*))?(:(?P<split>\w+))?")
 
 
@@ -20,10 +22,8 @@ def open_dataset(data: str | os.PathLike[str]) -> PhotoDataset:
     if path.is_dir():
         return _open_folder(path)
     if path.is_file():
-        return (
-            _open_shards([path]) if path.suffix in SHARD_SUFFIXES else _listed(_table_examples(path, path.parent), path)
-        )
-    if shards := sorted(Path(name) for name in glob.glob(str(path)) if name.endswith(SHARD_SUFFIXES)):  # noqa: PTH207
+        return _open_shards([path]) if _is_shard(path) else _listed(_table_examples(path, path.parent), path)
+    if shards := sorted(filter(_is_shard, map(Path, glob.glob(str(path))))):  # noqa: PTH207
         return _open_shards(shards)
     if hub := HUB_ID.fullmatch(os.fspath(data)):
         from .streams import open_hub  # `datasets` takes seconds to import
@@ -40,17 +40,42 @@ def _open_folder(folder: Path) -> PhotoDataset:
     if has_splits(folder):
         folder /= "train"  # its siblings are the splits to test on
     files = _visible_files(folder)
-    if tables := [file for file in files if file.name.lower() in TABLE_NAMES]:
+    if tables := [file for file in files if _is_table(file)]:
         if len({table.parent for table in tables}) < len(tables):
-            raise ValueError(f"{folder} has both {' and '.join(TABLE_NAMES)}; name the one to read as the data")
+            names = " and ".join(sorted({table.name for table in tables}))
+            raise ValueError(f"{folder} has both {names}; name the one to read as the data")
         return _listed([example for table in tables for example in _table_examples(table, folder)], folder)
-    photos = [file for file in files if file.suffix.lower() in READABLE_SUFFIXES]
-    shards = [file for file in files if file.suffix in SHARD_SUFFIXES]
+    photos = _without_masks([file for file in files if file.suffix.lower() in READABLE_SUFFIXES], folder)
+    shards = list(filter(_is_shard, files))
     if shards and len(shards) >= len(photos):  # shards may come with a preview, and photos with a backup
         return _open_shards(shards)
     texts = {file.with_suffix(""): file for file in files if file.suffix.lower() == ".txt"}
     captions = {photo: _side_car(texts.get(photo.with_suffix("")) or texts.get(photo)) for photo in photos}
     return _listed([Example(photo.relative_to(folder).as_posix(), captions[photo], photo) for photo in photos], folder)
+
+
+def _is_table(file: Path) -> bool:
+    if file.name.lower() != "metadata.parquet":
+        return file.name.lower() in TABLE_NAMES
+    from .streams import lists_files
+
+    return lists_files(file)
+
+
+def _is_shard(file: Path) -> bool:
+    return file.name.lower().endswith(SHARD_SUFFIXES) and not _is_table(file)
+
+
+def _without_masks(pictures: list[Path], root: Path) -> list[Path]:
+    """`cat.mask.png`, `cat_mask.png` and `masks/cat.png` are no photos where there is a `cat.jpg`."""
+
+    def photo_masked_by(picture: Path) -> str | None:
+        name, count = MASK_ENDING.subn("", picture.stem)
+        return name if count or MASK_FOLDERS & {part.lower() for part in picture.relative_to(root).parts} else None
+
+    masked = {picture: photo_masked_by(picture) for picture in pictures}
+    photos = {name for picture in pictures if masked[picture] is None for name in (picture.stem, picture.name)}
+    return [picture for picture in pictures if masked[picture] not in photos]
 
 
 def _visible_files(folder: Path) -> list[Path]:
@@ -67,10 +92,14 @@ def _visible_files(folder: Path) -> list[Path]:
 
 
 def _table_examples(table: Path, root: Path) -> list[Example]:
+    if table.suffix.lower() == ".parquet":
+        from .streams import read_parquet_captions
+
+        captions = read_parquet_captions(table)
+    else:
+        captions = read_captions(table)
     prefix = table.parent.relative_to(root)
-    return [
-        Example((prefix / name).as_posix(), text, table.parent / name) for name, text in read_captions(table).items()
-    ]
+    return [Example((prefix / name).as_posix(), text, table.parent / name) for name, text in captions.items()]
 
 
 def _side_car(path: Path | None) -> str:
@@ -87,4 +116,4 @@ def _open_shards(files: list[Path]) -> PhotoDataset:
     from .streams import open_shards
 
     # img2dataset writes a Parquet table without photos beside each WebDataset shard.
-    return open_shards([file for file in files if file.suffix == ".tar"] or files)
+    return open_shards([file for file in files if file.suffix.lower() != ".parquet"] or files)

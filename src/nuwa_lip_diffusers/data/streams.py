@@ -1,24 +1,23 @@
 """Data that the `datasets` library reads: WebDataset and Parquet shards, and data sets on the Hub."""
 
 import glob
-import json
 import os
 import tarfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path, PurePosixPath
-from typing import Any
 
 import datasets
+from datasets.exceptions import DatasetsError
 from datasets.utils.file_utils import xopen
+from pyarrow import ArrowInvalid, parquet
 
-from ..photos import READABLE_SUFFIXES
-from .examples import Example, PhotoDataset, decode_caption
+from .columns import FORMATS, caption_in, names_a_picture, photo_parts
+from .examples import Example, PhotoDataset
 
-TEXT_COLUMNS = ("text", "txt", "caption", "prompt", "captions")
-STREAM_ABOVE_BYTES = 5 * 10**9  # a smaller data set is downloaded once, not on every pass
+STREAM_ABOVE_BYTES = 5 * 10**9  # a smaller table is downloaded once, not on every pass
 
 
 @dataclass(frozen=True)
@@ -26,20 +25,21 @@ class TarShard:
     """A WebDataset file. The library's own builder would drop a PNG among JPEGs, and stop at one broken caption."""
 
     name: str
-    path: Path
+    location: str  # a path or a URL
+    numbered: bool = False  # name the samples as rows, which is how checkpoints know those on the Hub
 
     def __iter__(self) -> Iterator[Example]:
-        members = datasets.StreamingDownloadManager().iter_archive(str(self.path))
+        members = datasets.StreamingDownloadManager().iter_archive(self.location)
         files = ((PurePosixPath(name), file.read()) for name, file in members)
+        samples = groupby(files, lambda file: file[0].with_name(file[0].name.partition(".")[0]))
         try:
-            for key, group in groupby(files, lambda file: file[0].with_name(file[0].name.partition(".")[0])):
-                parts: dict[str, bytes] = {}
-                for path, content in sorted(group, key=lambda file: len(file[0].suffixes)):  # a.png before a.mask.png
-                    parts.setdefault(path.suffix.lower(), content)
-                photo = next((content for suffix, content in parts.items() if suffix in READABLE_SUFFIXES), b"")
-                yield Example(f"{self.name}/{key}", _tar_caption(parts), photo)
+            for index, (key, group) in enumerate(samples):
+                parts = {path.name.partition(".")[2]: content for path, content in group}
+                photos = photo_parts(name for name in parts if name.rpartition(".")[2].lower() in FORMATS)
+                photo = parts[photos[0]] if photos else b""
+                yield Example(f"{self.name}/{index if self.numbered else key}", caption_in(parts), photo)
         except tarfile.TarError:
-            yield Example(f"the damaged rest of {self.name}", "", b"")  # counted like a corrupt photo
+            yield _damaged_rest(self.name)
 
 
 @dataclass(frozen=True)
@@ -51,63 +51,99 @@ class RowShard:
 
     def __iter__(self) -> Iterator[Example]:
         features = self.rows.features or {}
-        columns = [name for name, feature in features.items() if isinstance(feature, datasets.Image)]
+        columns = photo_parts(name for name, feature in features.items() if _holds_pictures(name, feature))
         if not columns:
-            raise ValueError(f"{self.name} has no column of images, only {', '.join(features)}")
-        for index, row in enumerate(self.rows.decode(False)):
-            photo = next((row[column] for column in columns if row[column]), None)
-            yield Example(f"{self.name}/{index}", _caption(row), _content(photo))
+            raise ValueError(
+                f"{self.name} has no column of photos, only {', '.join(features)}. "
+                "If it lists URLs, download them first, for example with img2dataset."
+            )
+        try:
+            for index, row in enumerate(self.rows.decode(False)):
+                photo = next((row[column] for column in columns if row[column]), None)
+                yield Example(f"{self.name}/{index}", caption_in(row), _content(photo))
+        except ArrowInvalid:
+            yield _damaged_rest(self.name)
 
 
 def open_shards(files: list[Path]) -> PhotoDataset:
     root = os.path.commonpath([file.absolute().parent for file in files])
-    return PhotoDataset([_open_shard(file.absolute().relative_to(root).as_posix(), file) for file in files])
+    shards = [_open_shard(file.absolute().relative_to(root).as_posix(), file) for file in files]
+    return PhotoDataset(shards, files=files)
 
 
 def open_hub(repo: str, config: str | None, split: str | None) -> PhotoDataset:
     try:
-        builder = datasets.load_dataset_builder(repo, config)
+        builder, split = datasets.load_dataset_builder(repo, config), split or "train"
+        files = builder.config.data_files
+        if split not in files:
+            splits = ", ".join(map(str, files))
+            raise ValueError(f"{repo} has no split {split}, only {splits}: name one, as in {repo}:SPLIT")
+        shards: Sequence[Iterable[Example]]
+        if builder.name == "webdataset":
+            shards = [TarShard(f"{repo}/{index}", url, numbered=True) for index, url in enumerate(files[split])]
+        else:
+            shards = _row_shards(repo, builder, split)
     except OSError as error:
         raise OSError(f"{repo} is neither a folder here nor a data set that the Hub serves: {error}") from error
+    except (RuntimeError, DatasetsError) as error:  # the former for a loading script
+        remedy = "Download its photos, or use a copy in Parquet or WebDataset."
+        raise ValueError(f"cannot read {repo}: {error.__cause__ or error}. {remedy}") from error
+    return PhotoDataset(shards, hub_id=repo, revision=" ".join(files[split]))  # each URL holds the commit
+
+
+def _row_shards(repo: str, builder: datasets.DatasetBuilder, split: str) -> list[RowShard]:
     if 0 < (builder.info.download_size or 0) <= STREAM_ABOVE_BYTES:
         builder.download_and_prepare()
-        table = builder.as_dataset(split or "train")
+        table = builder.as_dataset(split)
         # Many small shards, because a stream is shuffled by shard and such tables are often sorted by subject.
         rows = table.to_iterable_dataset(num_shards=1 + len(table) // 128)
     else:
-        rows = builder.as_streaming_dataset(split or "train")
-    shards = [RowShard(f"{repo}/{index}", rows.shard(rows.num_shards, index)) for index in range(rows.num_shards)]
-    return PhotoDataset(shards, hub_id=repo)
+        rows = builder.as_streaming_dataset(split)
+    return [RowShard(f"{repo}/{index}", rows.shard(rows.num_shards, index)) for index in range(rows.num_shards)]
 
 
-def _open_shard(name: str, file: Path) -> TarShard | RowShard:
-    if file.suffix == ".tar":
-        return TarShard(name, file)
-    pattern = glob.escape(str(file.resolve()))
-    return RowShard(name, datasets.load_dataset("parquet", data_files=pattern, split="train", streaming=True))
+def _open_shard(name: str, file: Path) -> Iterable[Example]:
+    if file.suffix.lower() != ".parquet":
+        return TarShard(name, str(file))
+    try:
+        return RowShard(name, datasets.IterableDataset.from_parquet(glob.escape(str(file.resolve()))))
+    except ArrowInvalid:
+        return [_damaged_rest(name)]
 
 
-def _tar_caption(parts: Mapping[str, bytes]) -> str:
-    if ".txt" not in parts:
-        with suppress(KeyError, ValueError):
-            return _caption({"json": json.loads(parts[".json"])})
-    return decode_caption(parts.get(".txt", b""))
+def _damaged_rest(name: str) -> Example:
+    """Counted like a corrupt photo."""
+    return Example(f"the damaged rest of {name}", "", b"")
 
 
-def _caption(row: Mapping[str, Any]) -> str:
-    """The first text in a caption column, or else in a WebDataset's JSON file."""
-    for column in TEXT_COLUMNS:
-        text = row.get(column)
-        text = text[0] if isinstance(text, list) and text else text
-        if isinstance(text, str):
-            return " ".join(text.split())
-    return _caption(row["json"]) if isinstance(row.get("json"), dict) else ""
+def _holds_pictures(name: str, feature: object) -> bool:
+    """img2dataset and other tools store a file's bytes without marking them as an image."""
+    feature = feature.feature if isinstance(feature, datasets.List | datasets.LargeList) else feature
+    stored = feature.get("bytes") if isinstance(feature, dict) else feature
+    is_binary = isinstance(stored, datasets.Value) and "binary" in stored.dtype
+    return isinstance(feature, datasets.Image) or (is_binary and names_a_picture(name))
 
 
-def _content(photo: Mapping[str, Any] | None) -> bytes:
-    if photo is None:
-        return b""
-    if photo["bytes"] is not None:
-        return photo["bytes"]
-    with xopen(photo["path"], "rb") as file:
-        return file.read()
+def _content(photo: bytes | dict | list | None) -> bytes:
+    photo = photo[0] if isinstance(photo, list) else photo
+    if isinstance(photo, dict):
+        return photo["bytes"] or _read_location(photo.get("path"))
+    return photo if isinstance(photo, bytes) else b""
+
+
+def _read_location(location: str | None) -> bytes:
+    """Only the library's internal `xopen` reads the URLs that it makes for files inside archives."""
+    with suppress(FileNotFoundError):
+        if location:
+            with xopen(location, "rb") as file:
+                return file.read()
+    return b""
+
+
+def lists_files(table: Path) -> bool:
+    """Whether a Parquet file is a table of captions for photos beside it, and no shard."""
+    return "file_name" in parquet.read_schema(table).names
+
+
+def read_parquet_captions(table: Path) -> dict[str, str]:
+    return {row["file_name"]: caption_in(row) for row in parquet.read_table(table).to_pylist() if row["file_name"]}
