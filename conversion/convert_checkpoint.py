@@ -51,7 +51,8 @@ def read_weights(path: Path, dtype: torch.dtype) -> ForeignWeights:
 
 def read_config(path: Path) -> dict[str, Any]:
     config = json.loads(path.read_bytes())
-    unknown = config.keys() - {*PUBLISHED, "image_size"} | config.get("sampling", {}).keys() - PUBLISHED["sampling"]
+    defaults = {*NuwaLipInpaintPipeline.defaults_in({}), *PUBLISHED["sampling"]}
+    unknown = config.keys() - {*PUBLISHED, "image_size"} | config.get("sampling", {}).keys() - defaults
     if unknown:
         raise ValueError(f"{path} has the unknown settings {', '.join(sorted(unknown))}.")
     return config
@@ -85,10 +86,8 @@ def convert_pipeline(weights: ForeignWeights, config: dict[str, Any], tokenizer:
             file=sys.stderr,
         )
     sampling = PUBLISHED["sampling"] | settings["sampling"]
-    candidates = sampling.pop("candidates")
-    return NuwaLipInpaintPipeline(
-        vqvae, transformer, text_encoder, pieces, clip, **sampling, num_candidates=candidates, card=settings["card"]
-    )
+    sampling.setdefault("num_candidates", sampling.pop("candidates"))
+    return NuwaLipInpaintPipeline(vqvae, transformer, text_encoder, pieces, clip, **sampling, card=settings["card"])
 
 
 def convert(

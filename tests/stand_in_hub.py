@@ -56,7 +56,8 @@ class Handler(BaseHTTPRequestHandler):
         if action == "tree":
             return self.reply([{"type": "file", "path": n, "size": len(files[n]), "oid": oids[n]} for n in files])
         if action != "resolve":
-            return self.reply({"id": name, "sha": sha, "siblings": [{"rfilename": name} for name in files]})
+            siblings = [{"rfilename": name} for name in files]
+            return self.reply({"id": name, "sha": sha, "private": bool(repo.private), "siblings": siblings})
         if file not in files:
             return self.reply({}, 404, X_Error_Code="EntryNotFound", X_Repo_Commit=sha)
         return self.reply(files[file], ETag=f'"{oids[file]}"', X_Repo_Commit=sha)

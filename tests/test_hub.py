@@ -1,7 +1,6 @@
-"""Loading, saving, model cards and the Hub."""
+"""Loading, from folders and from the Hub."""
 
 import json
-import re
 import shutil
 import subprocess
 import sys
@@ -10,11 +9,10 @@ from pathlib import Path
 import diffusers
 import pytest
 import torch
-from huggingface_hub import ModelCard, constants
-from PIL import Image
+from huggingface_hub import constants
 from safetensors.torch import load_file, save_file
-from scenes import mask, photo, tokens_of
-from stand_in_hub import TOKEN
+from scenes import tokens_of
+from stand_in_hub import TOKEN, Repo
 
 from nuwa_lip_diffusers import STARTER, DFVQGANModel, MPS2SModel, NuwaLipInpaintPipeline
 
@@ -44,8 +42,27 @@ def test_save_and_load(tiny, tmp_path, loader):
 
 
 @pytest.mark.parametrize("loader", LOADERS)
-def test_float16_files_load_as_float32_by_default(loader):
-    assert dtypes(loader.from_pretrained(STARTER)) == {torch.float32}
+def test_float16_files_load_as_float32_by_default(loader, tiny_folder, tmp_path):
+    load(tiny_folder, dtype=torch.float16).save_pretrained(tmp_path)
+    assert dtypes(loader.from_pretrained(tmp_path)) == {torch.float32}
+
+
+@pytest.mark.parametrize("loader", LOADERS)
+def test_every_loader_takes_a_dtypes_name_and_keeps_the_licence(loader, tmp_path):
+    pipeline = loader.from_pretrained(STARTER, dtype="float16", variant="fp16")
+    assert dtypes(pipeline) == {torch.float16}
+    pipeline.save_pretrained(tmp_path)
+    assert (tmp_path / "LICENSE").read_bytes() == Path(STARTER, "LICENSE").read_bytes()
+
+
+def test_other_pipelines_load_as_before(tmp_path):
+    sizes = {"block_out_channels": (4,), "norm_num_groups": 2, "attention_head_dim": 4, "layers_per_block": 1}
+    unet = diffusers.UNet2DModel(down_block_types=("DownBlock2D",), up_block_types=("UpBlock2D",), **sizes)
+    diffusers.DDPMPipeline(unet, diffusers.DDPMScheduler()).save_pretrained(tmp_path / "other")
+    for loader in (diffusers.DiffusionPipeline, diffusers.DDPMPipeline):
+        assert type(loader.from_pretrained(tmp_path / "other")) is diffusers.DDPMPipeline
+    with pytest.raises(OSError, match=r"model_index\.json"):
+        diffusers.DiffusionPipeline.from_pretrained(tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -112,6 +129,23 @@ def test_a_missing_weight_is_an_error(tiny_folder, tmp_path, loader, component):
         loader.from_pretrained(tmp_path / "copy")
 
 
+@pytest.mark.parametrize("file", ["model.safetensors", "pytorch_model.bin"])
+def test_a_text_encoder_from_an_earlier_transformers(tiny, tiny_folder, tmp_path, file):
+    folder = shutil.copytree(tiny_folder, tmp_path / "copy") / "text_encoder"
+    (folder / "model.safetensors").unlink()
+    state = {f"text_model.{key}": value for key, value in tiny.text_encoder.state_dict().items()}
+    state["text_model.embeddings.position_ids"] = tiny.text_encoder.embeddings.position_ids.clone()
+    save = torch.save if file.endswith(".bin") else save_file
+    save(state, folder / file)
+    load(folder.parent).save_pretrained(tmp_path / "again")
+    assert torch.equal(load(tmp_path / "again").encode_prompt("a cat"), tiny.encode_prompt("a cat"))
+
+    del state["text_model.final_layer_norm.bias"]
+    save(state, folder / file)
+    with pytest.raises(ValueError, match=r"lacks the weights final_layer_norm\.bias\."):
+        load(folder.parent)
+
+
 def test_stable_diffusion_memory_switches_do_no_harm(tiny, tiny_folder):
     pipeline = load(tiny_folder)
     pipeline.enable_attention_slicing()
@@ -155,55 +189,23 @@ def test_variants_on_the_hub(tiny, tiny_folder, hub):
     assert all(".fp16." in path for path in hub.requests if path.endswith(".safetensors"))
 
 
-def test_the_card_is_complete_and_its_snippet_runs(starter, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    starter.save_pretrained("it's {{ mine }}")
-    card = ModelCard.load(Path("it's {{ mine }}/README.md"))
-    assert (card.data.library_name, card.data.pipeline_tag) == ("diffusers", "image-to-image")
-    assert card.data.license_name == "non-commercial-research" and Path("it's {{ mine }}/LICENSE").is_file()
-    assert all(fact in card.text for fact in ("not the paper's", "Flickr8k", "20.0 M", "cannot draw faces", "deceive"))
-    Image.fromarray(photo()).save("photo.jpg")
-    Image.fromarray(mask(2)).save("mask.png")
-    exec(re.search(r"```python\n(.*?)```", card.text, re.DOTALL)[1], {})
-    assert Image.open("result.png").size == (96, 96)
-
-
-def test_the_starters_card_is_what_its_facts_give(starter, tmp_path):
-    starter.save_pretrained(tmp_path / "copy")
-    shipped, written = (
-        Path(folder, "README.md").read_text(encoding="utf-8") for folder in (STARTER, tmp_path / "copy")
-    )
-    assert shipped.replace("STARTER, ", "").replace("STARTER", "'copy'").split("<!--")[0] == written.split("<!--")[0]
-
-
-def test_an_edited_card_is_kept_and_an_untouched_one_renewed(tiny, tmp_path, hub):
-    card = tmp_path / "first/README.md"
-    tiny.save_pretrained(card.parent)
-    NuwaLipInpaintPipeline.from_pipe(tiny, top_k=7).save_pretrained(card.parent)
-    assert "top-k 7," in card.read_text(encoding="utf-8")
-
-    edited = card.read_text(encoding="utf-8").replace("license: unknown", "license: cc-by-nc-4.0")
-    card.write_text(edited, encoding="utf-8")
-    tiny.save_pretrained(card.parent)
-    load(card.parent).save_pretrained(tmp_path / "second")
-    assert card.read_text(encoding="utf-8") == (tmp_path / "second/README.md").read_text(encoding="utf-8") == edited
-
+@pytest.mark.parametrize("loader", LOADERS)
+def test_a_subfolder_leaves_the_root_alone(tiny, hub, loader):
     tiny.push_to_hub("someone/tiny", token=TOKEN)
-    hub.repos["someone/tiny"].commit({"README.md": edited.encode()})
-    tiny.push_to_hub("someone/tiny", token=TOKEN)
-    assert hub.repos["someone/tiny"].files["README.md"].decode() == edited
+    root = hub.repos["someone/tiny"].files
+    NuwaLipInpaintPipeline.from_pipe(tiny, top_k=7).push_to_hub("someone/tiny", token=TOKEN, subfolder="v2")
+    files = hub.repos["someone/tiny"].files
+    assert files == root | {f"v2/{name}": files[f"v2/{name}"] for name in root}
+    assert "from_pretrained('someone/tiny', subfolder='v2')" in files["v2/README.md"].decode()
+    assert loader.from_pretrained("someone/tiny", subfolder="v2").config.top_k == 7
+    with pytest.raises(FileNotFoundError, match="no subfolder v3"):
+        load("someone/tiny", subfolder="v3")
 
-    tuned = load("someone/tiny")
-    tuned.mark_fine_tuned("someone/tiny", training_data="Forty cats.")
-    tuned.save_pretrained(tmp_path / "tuned")
-    card = ModelCard.load(tmp_path / "tuned/README.md")
-    assert (card.data.license, card.data.base_model) == ("cc-by-nc-4.0", "someone/tiny") and "Forty cats." in card.text
 
-
-def test_a_fine_tuned_starter_keeps_its_licence_and_credits_but_no_results(tmp_path):
-    tuned = load(STARTER)
-    tuned.mark_fine_tuned(None, training_data="Forty cats.")
-    tuned.save_pretrained(tmp_path)
-    card = ModelCard.load(tmp_path / "README.md")
-    assert card.data.license_name == "non-commercial-research" and (tmp_path / "LICENSE").is_file()
-    assert all(fact in card.text for fact in ("Forty cats.", "Flickr8k", "None measured"))
+def test_a_push_that_would_land_elsewhere_than_asked_is_refused(tiny, hub):
+    hub.repos["someone/tiny"] = Repo(private=False)
+    with pytest.raises(TypeError, match="revision"):
+        tiny.push_to_hub("someone/tiny", token=TOKEN, revision="experiment")
+    with pytest.raises(ValueError, match="is public"):
+        tiny.push_to_hub("someone/tiny", token=TOKEN, private=True)
+    assert not hub.repos["someone/tiny"].files

@@ -37,17 +37,20 @@ def offload(pipeline, mode, device, folder):
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("mode", ["model", "sequential", "block_level", "leaf_level"])
-def test_offloading_changes_nothing(pipeline, tmp_path, mode, device):
+def test_offloading_changes_nothing(pipeline, tmp_path, replayed_on_cpu, mode, device):
     def results():
         picture = pipeline(photo(), mask(), "a cat", generator=seeded(0), output_type="pt", **OPTIONS).images
         return tokens_of(pipeline, **OPTIONS), picture
 
+    if device == "cpu":
+        replayed_on_cpu()
     pipeline.to(device)
     expected = results()
+    assert pipeline.transformer in graphs._graphs
     offload(pipeline.to("cpu"), mode, device, tmp_path)
     for _ in range(2):
         torch.testing.assert_close(results(), expected, atol=1.5 / 255, rtol=0)
-    assert pipeline.transformer not in graphs._graphs
+    assert pipeline.transformer not in graphs._graphs  # a replay would skip the hooks
 
 
 def test_every_use_of_a_model_passes_its_hook(pipeline):

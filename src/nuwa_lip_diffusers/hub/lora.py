@@ -1,16 +1,34 @@
 """LoRA adapters for the transformer, with the methods that diffusers' pipelines have."""
 
 import os
+from collections.abc import Callable, Mapping
+from functools import partial, update_wrapper
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from diffusers.loaders.lora_base import LORA_WEIGHT_NAME_SAFE, LoraBaseMixin, _fetch_state_dict
-from torch import Tensor, nn
+import torch
+from diffusers.loaders.lora_base import LoraBaseMixin
+from torch import Tensor
 
-from ..files import staged
+from .. import STARTER
 from ..models import MPS2SModel
+from ..models.internals import uncompiled
+from .lora_files import CONFIG_KEY, LORA_FILE, LoraWeights, read_lora, write_lora
+from .lora_fit import BASE_KEY, describe_base, require_fit
 
-Source = str | os.PathLike[str] | dict[str, Tensor]
+Source = str | os.PathLike[str] | Mapping[str, Tensor]
+PREFIX = "transformer."
+
+
+class _AlsoOnTheClass:
+    """A method that may be called on the class, as diffusers' convention is. Its `self` is then None."""
+
+    def __init__(self, method: Callable[..., None]) -> None:
+        self.method = method
+
+    def __get__(self, instance: object, owner: type | None = None) -> Callable[..., None]:
+        return update_wrapper(partial(self.method, instance), self.method, ("__name__", "__doc__"))
 
 
 class NuwaLipLoraMixin(LoraBaseMixin):
@@ -20,15 +38,12 @@ class NuwaLipLoraMixin(LoraBaseMixin):
     transformer: MPS2SModel
 
     @classmethod
-    def lora_state_dict(cls, pretrained_model_name_or_path_or_dict: Source, **options: Any) -> dict[str, Tensor]:
+    def lora_state_dict(cls, pretrained_model_name_or_path_or_dict: Source, **options: Any) -> LoraWeights:
         """The weights in a safetensors file, a folder or a Hub repo. `options` are `weight_name` and the Hub's."""
         source = pretrained_model_name_or_path_or_dict
-        if not isinstance(source, dict):
-            source = os.fspath(source)
-            options.setdefault(
-                "weight_name", LORA_WEIGHT_NAME_SAFE if Path(source, LORA_WEIGHT_NAME_SAFE).exists() else None
-            )
-        return _fetch_state_dict(source, options | {"use_safetensors": True})
+        if isinstance(source, Mapping):
+            return source if isinstance(source, LoraWeights) else LoraWeights(source)
+        return read_lora(source, **options)
 
     def load_lora_weights(
         self,
@@ -37,31 +52,46 @@ class NuwaLipLoraMixin(LoraBaseMixin):
         hotswap: bool = False,
         **options: Any,
     ) -> None:
-        """Add an adapter. One that was made for another architecture is an error, and changes nothing."""
+        """Add an adapter. One that was made for another model is an error, and changes nothing."""
         weights = self.lora_state_dict(pretrained_model_name_or_path_or_dict, **options)
-        transformer: Any = getattr(self.transformer, "_orig_mod", self.transformer)
-        _check_fit(weights, transformer)
-        transformer.load_lora_adapter(weights, adapter_name=adapter_name, hotswap=hotswap, _pipeline=self)
+        transformer = uncompiled(self.transformer)
+        prefix = PREFIX if any(key.startswith(PREFIX) for key in weights) else ""  # `save_lora_adapter` writes none
+        require_fit(weights, transformer, prefix)
+        transformer.load_lora_adapter(
+            dict(weights),
+            prefix=prefix.rstrip(".") or None,
+            metadata=weights.entry(CONFIG_KEY),
+            adapter_name=adapter_name,
+            hotswap=hotswap,
+            _pipeline=self,  # private; it lifts the pipeline's offloading meanwhile
+        )
 
-    @classmethod
+    @_AlsoOnTheClass
     def save_lora_weights(
-        cls,
+        self: "NuwaLipLoraMixin | None",
         save_directory: str | os.PathLike[str],
-        transformer_lora_layers: dict[str, Tensor],
+        transformer_lora_layers: Mapping[str, Tensor],
         is_main_process: bool = True,
         weight_name: str | None = None,
-        transformer_lora_adapter_metadata: dict[str, Any] | None = None,
+        transformer_lora_adapter_metadata: Mapping[str, Any] | None = None,
     ) -> None:
-        """Write `peft.get_peft_model_state_dict(transformer)`. Pass its config as metadata if alpha is not the rank."""
+        """Write `peft.get_peft_model_state_dict(transformer)`, with the adapter's config and a record of its base.
+
+        The class knows neither: there, pass the config as metadata if alpha is not the rank.
+        """
         if not transformer_lora_layers:
             raise ValueError("transformer_lora_layers is empty: add an adapter to the transformer first.")
-        if is_main_process:
-            layers, metadata = (
-                {"transformer": transformer_lora_layers},
-                {"transformer": transformer_lora_adapter_metadata},
-            )
-            with staged(Path(save_directory, weight_name or LORA_WEIGHT_NAME_SAFE)) as draft:
-                cls._save_lora_weights(draft.parent, layers, metadata, weight_name=draft.name)
+        if not is_main_process:
+            return
+        entries: dict[str, object] = {BASE_KEY: None}
+        config = transformer_lora_adapter_metadata
+        if self is not None and self.transformer is not None:
+            transformer = uncompiled(self.transformer)
+            entries[BASE_KEY] = describe_base(transformer, _public_name(self.name_or_path))
+            config = config or _config_of(transformer_lora_layers, transformer)
+        if config:
+            entries[CONFIG_KEY] = _prefixed(config)
+        write_lora(Path(save_directory, weight_name or LORA_FILE), _prefixed(transformer_lora_layers), entries)
 
     def fuse_lora(self, components: list[str] | None = None, *args: Any, **options: Any) -> None:
         """Merge the active adapters into the weights, after which they cost no time."""
@@ -71,15 +101,24 @@ class NuwaLipLoraMixin(LoraBaseMixin):
         super().unfuse_lora(components or self._lora_loadable_modules, **options)
 
 
-def _check_fit(weights: dict[str, Tensor], transformer: nn.Module) -> None:
-    """diffusers would only warn of another model's adapter, and go on without it."""
-    if not weights:
-        raise ValueError("The LoRA has no weights.")
-    layers = {f"transformer.{name}": layer for name, layer in transformer.named_modules()}
-    for key, weight in weights.items():
-        name, _, part = key.partition(".lora_")
-        layer = layers.get(name) if part else None
-        sizes = {"A.weight": ("in_features", 1), "B.weight": ("out_features", 0)}
-        size, axis = sizes.get(part, ("", 0))
-        if layer is None or getattr(layer, size, weight.shape[axis]) != weight.shape[axis]:
-            raise ValueError(f"This LoRA was not made for this transformer: {key} has no place in it.")
+def _prefixed(entries: Mapping[str, Any]) -> dict[str, Any]:
+    return {PREFIX + key: value for key, value in entries.items()}
+
+
+def _public_name(source: str | os.PathLike[str] | None) -> str | None:
+    if source is None:
+        return None
+    if Path(source).resolve() == Path(STARTER).resolve():
+        return f"the starter of release {version('nuwa-lip-diffusers')}"
+    return None if Path(source).exists() or Path(source).is_absolute() else os.fspath(source)
+
+
+def _config_of(layers: Mapping[str, Tensor], transformer: MPS2SModel) -> dict[str, Any] | None:
+    """That of the transformer's adapter with these weights, if it has one."""
+    from peft import get_peft_model_state_dict
+
+    for name, config in getattr(transformer, "peft_config", {}).items():
+        own = get_peft_model_state_dict(transformer, adapter_name=name)
+        if own.keys() == layers.keys() and all(torch.equal(own[key].to(layers[key]), layers[key]) for key in own):
+            return config.to_dict()
+    return None

@@ -1,57 +1,52 @@
 """Loading, saving and sharing a pipeline whose classes live outside diffusers."""
 
+import inspect
 import os
-import re
 import tempfile
+from collections.abc import Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
+from weakref import WeakKeyDictionary
 
-import diffusers
 import torch
-import transformers
 from accelerate.utils import patch_environment
 from diffusers import DiffusionPipeline
-from diffusers.pipelines.pipeline_loading_utils import LOADABLE_CLASSES
-from huggingface_hub import create_repo
-from safetensors import safe_open
+from huggingface_hub import create_repo, model_info, snapshot_download, upload_folder
+from torch import nn
 
-from ..models.base import require_same_weights
-from .cards import CARD_FILE, Provenance, read_text
+from ..models.internals import uncompiled
+from ..models.saving import staged_model, without_local_path
+from .cards import Provenance
+from .fetching import download_options, folder_or_repo_id, read_text
+from .registration import register_with_diffusers
+from .weight_check import require_stored_weights
 
-_DOWNLOAD_OPTIONS = ("revision", "cache_dir", "token", "local_files_only")
+__all__ = ["HubPipeline", "named_dtype", "register_with_diffusers"]
 
-
-def register_with_diffusers(pipeline_class: type) -> None:
-    """Let `DiffusionPipeline` and `AutoPipelineForInpainting` load ours, from the Hub too, without remote code."""
-    # This also makes model_index.json name the top-level package, the one module path that never changes.
-    LOADABLE_CLASSES["nuwa_lip_diffusers"] = {"ModelMixin": LOADABLE_CLASSES["diffusers"]["ModelMixin"]}
-    setattr(diffusers, pipeline_class.__name__, pipeline_class)
-    # The auto class imports every pipeline, and some warn that torchvision is missing, which ours does not need.
-    verbosity = transformers.logging.get_verbosity()
-    transformers.logging.set_verbosity_error()
-    from diffusers.pipelines.auto_pipeline import AUTO_INPAINT_PIPELINES_MAPPING
-
-    transformers.logging.set_verbosity(verbosity)
-    AUTO_INPAINT_PIPELINES_MAPPING["nuwa-lip"] = pipeline_class
-
-
-def folder_or_repo_id(source: str | os.PathLike[str]) -> str:
-    """diffusers would look for a mistyped path on the Hub, and then blame the connection."""
-    name = os.fspath(source)
-    if not Path(name).is_dir() and not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name):
-        raise FileNotFoundError(f"{name} is neither a folder nor a Hub repo id such as owner/name.")
-    return name
+# By transformer, so that the licence follows the weights into a pipeline that is built from another's components.
+_provenances: WeakKeyDictionary[nn.Module, Provenance] = WeakKeyDictionary()
 
 
 class HubPipeline(DiffusionPipeline):
     """The part of `NuwaLipInpaintPipeline` that deals with stored pipelines."""
 
-    provenance = Provenance()
+    @cached_property
+    def provenance(self) -> Provenance:
+        known = self.transformer is not None and _provenances.get(uncompiled(self.transformer))
+        return known or Provenance()
 
     @classmethod
-    def from_pretrained(cls, pretrained_model_name_or_path: str | os.PathLike[str], **options: Any) -> Self:
+    def from_pretrained(
+        cls, pretrained_model_name_or_path: str | os.PathLike[str], *, subfolder: str | None = None, **options: Any
+    ) -> Self:
         """Load as diffusers does. `dtype` may be a name, and `variant="fp16"` falls back on the plain weights."""
-        name = folder_or_repo_id(pretrained_model_name_or_path)
+        name, download = folder_or_repo_id(pretrained_model_name_or_path), download_options(options)
+        if subfolder:  # diffusers would ignore it, and load the pipeline at the root
+            root = name if Path(name).is_dir() else snapshot_download(name, allow_patterns=f"{subfolder}/*", **download)
+            if not Path(root, subfolder).is_dir():
+                raise FileNotFoundError(f"{name} has no subfolder {subfolder}.")
+            name = str(Path(root, subfolder))
         _read_dtype(options, torch.float32)
         # On a GPU, transformers would otherwise fetch native code from the Hub for CLIP's activation, and fail offline.
         with patch_environment(use_hub_kernels=os.environ.get("USE_HUB_KERNELS", "NO")):
@@ -61,9 +56,17 @@ class HubPipeline(DiffusionPipeline):
                 if "`variant=fp16`, but no such" not in str(error):
                     raise
                 pipeline = super().from_pretrained(name, **options | {"variant": None})
-        download = {key: options[key] for key in _DOWNLOAD_OPTIONS if key in options}
-        pipeline.provenance = Provenance.read(name, **download)
+        pipeline._set_provenance(Provenance.read(name, **download))
         return pipeline
+
+    @classmethod
+    def defaults_in(cls, config: Mapping[str, Any]) -> dict[str, Any]:
+        """The defaults for a call that a pipeline with this stored `config` has, as the constructor takes them."""
+        return {
+            name: config.get(name, parameter.default)
+            for name, parameter in inspect.signature(cls).parameters.items()
+            if parameter.default is not parameter.empty and name not in (*cls._optional_components, "card")
+        }
 
     @classmethod
     def from_pipe(cls, pipeline: DiffusionPipeline, **options: Any) -> Self:
@@ -74,22 +77,46 @@ class HubPipeline(DiffusionPipeline):
         return shared
 
     def save_pretrained(
-        self, save_directory: str | os.PathLike[str], *args: Any, push_to_hub: bool = False, **options: Any
+        self,
+        save_directory: str | os.PathLike[str],
+        safe_serialization: bool = True,
+        variant: str | None = None,
+        max_shard_size: int | str | None = None,
+        push_to_hub: bool = False,
+        *,
+        subfolder: str | None = None,
+        repo_id: str | None = None,
+        token: str | bool | None = None,
+        private: bool | None = None,
+        commit_message: str | None = None,
+        create_pr: bool = False,
     ) -> str | None:
-        """Save as diffusers does, with a model card; one that someone has edited is kept. Returns the commit's URL."""
-        folder = Path(save_directory)
+        """Save as diffusers does, with a model card. A failure changes no file. Returns the commit's URL."""
+        folder, name = Path(save_directory, subfolder or ""), Path(save_directory).resolve().name
+        destinations = [Provenance.read(str(folder))] if folder.is_dir() else []
         if push_to_hub:
-            repo_id = options.pop("repo_id", folder.name)
-            upload = {key: options.pop(key) for key in ("commit_message", "create_pr") if key in options}
-            token = options.pop("token", None)
-            repo_id = create_repo(repo_id, private=options.pop("private", None), token=token, exist_ok=True).repo_id
-        super().save_pretrained(str(folder), *args, **options)
+            name = _open_repo(repo_id or name, token, private)
+            destinations.append(Provenance.read(name, subfolder, token=token))
+        address = repr(name) + (f", subfolder={subfolder!r}" if subfolder else "")
+        with staged_model(folder) as draft:
+            super().save_pretrained(str(draft), safe_serialization, variant, max_shard_size)
+            for file, text in self.provenance.papers(self, address, destinations).items():
+                if not folder.is_dir() or text != read_text(str(folder), file):
+                    (draft / file).write_text(text, encoding="utf-8")
+        if not push_to_hub:
+            return None
+        message = commit_message or f"Upload {type(self).__name__}"
+        return upload_folder(
+            repo_id=name,
+            folder_path=folder,
+            path_in_repo=subfolder,
+            token=token,
+            commit_message=message,
+            create_pr=create_pr,
+        )
 
-        earlier_cards = [read_text(str(folder), CARD_FILE)]
-        if push_to_hub:
-            earlier_cards.append(read_text(repo_id, CARD_FILE, token=token))
-        self.provenance.write(self, folder, repo_id if push_to_hub else folder.name, earlier_cards)
-        return self._upload_folder(folder, repo_id, token=token, **upload) if push_to_hub else None
+    def to_json_string(self) -> str:
+        return without_local_path(super().to_json_string())
 
     def push_to_hub(self, repo_id: str, **options: Any) -> str | None:
         """Upload the pipeline with its model card. The options are those of `save_pretrained`."""
@@ -102,10 +129,15 @@ class HubPipeline(DiffusionPipeline):
         `facts` are Markdown: `summary`, `training_data`, `results`, `limits`.
         """
         self.register_to_config(card=self.provenance.derive(self.config.card, base_model, facts))
-        self.provenance = Provenance(license_text=self.provenance.license_text)
+        self._set_provenance(Provenance(license_text=self.provenance.license_text, facts=self.config.card))
 
-    def enable_xformers_memory_efficient_attention(self, attention_op: Any = None) -> None:
+    def enable_xformers_memory_efficient_attention(self, attention_op: object = None) -> None:
         """Nothing to do: PyTorch's fused attention is always on."""
+
+    def _set_provenance(self, provenance: Provenance) -> None:
+        self.provenance = provenance
+        if self.transformer is not None:
+            _provenances[uncompiled(self.transformer)] = provenance
 
     def _check_components(self) -> None:
         if self.safety_checker is not None and self.feature_extractor is None:
@@ -124,14 +156,16 @@ class HubPipeline(DiffusionPipeline):
 
     def _check_loaded_weights(self) -> None:
         """transformers only warns of a missing weight, and leaves a random one in its place."""
-        for model in (part for part in (self.text_encoder, self.clip) if part is not None):
-            folder = Path(model.name_or_path)
-            if folder.name and (folder.parent / self.config_name).is_file():
-                stored = {key for file in folder.glob("*.safetensors") for key in safe_open(file, "pt").keys()}  # noqa: SIM118
-                with torch.device("meta"):
-                    expected = type(getattr(model, "_orig_mod", model))(model.config).state_dict().keys()
-                if stored:
-                    require_same_weights(str(folder), expected - stored, stored - expected)
+        for model in (self.text_encoder, self.clip):
+            if model is not None and model.name_or_path and Path(model.name_or_path, "..", self.config_name).is_file():
+                require_stored_weights(uncompiled(model))
+
+
+def _open_repo(repo_id: str, token: str | bool | None, private: bool | None) -> str:
+    repo_id = create_repo(repo_id, private=private, token=token, exist_ok=True).repo_id
+    if private and model_info(repo_id, token=token).private is False:  # the Hub ignores `private` for an old repo
+        raise ValueError(f"{repo_id} exists and is public. Make it private on the Hub, or choose another name.")
+    return repo_id
 
 
 def named_dtype(name: str) -> torch.dtype:

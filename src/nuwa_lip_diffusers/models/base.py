@@ -1,12 +1,16 @@
-"""What both models add to a diffusers model: staged calls and strict loading."""
+"""What both models add to a diffusers model: staged calls, strict loading and safe saving."""
 
 import os
 from collections.abc import Collection
+from functools import wraps
 from typing import Any, Self
 
 import torch
 from diffusers import ConfigMixin, ModelMixin
 from torch import Tensor, nn
+
+from .internals import is_hooked, is_offloaded_to_disk
+from .saving import staged_model, without_local_path
 
 
 class StagedModel(ModelMixin, ConfigMixin):
@@ -26,7 +30,12 @@ class StagedModel(ModelMixin, ConfigMixin):
         """Whether other code runs around any layer. Offloading does, and keeps the weights away in between."""
         return any(map(is_hooked, self.modules()))
 
-    def _run_layer(self, layer: nn.Module, *inputs: Any) -> Tensor:
+    def has_weights_at_hand(self) -> bool:
+        """False while sequential offloading, or offloading to disk, keeps them where only `forward` finds them."""
+        on_disk = any(map(is_offloaded_to_disk, self.modules()))
+        return not on_disk and not any(weight.is_meta for weight in self.parameters())
+
+    def _run_layer(self, layer: nn.Module, *inputs: object) -> Tensor:
         if self.gradient_checkpointing and torch.is_grad_enabled():
             return self._gradient_checkpointing_func(layer, *inputs)
         return layer(*inputs)
@@ -39,9 +48,23 @@ class StagedModel(ModelMixin, ConfigMixin):
         require_same_weights(str(pretrained_model_name_or_path), report["missing_keys"], report["unexpected_keys"])
         return (model, report) if wants_report else model  # type: ignore[return-value]
 
+    @wraps(ModelMixin.save_pretrained, assigned=())  # a pipeline passes only the options that the signature names
+    def save_pretrained(
+        self, save_directory: str | os.PathLike[str], is_main_process: bool = True, *args: Any, **options: Any
+    ) -> None:
+        """Save as diffusers does, with adapters merged into the weights. A failure leaves the folder as it was."""
+        if not self.has_weights_at_hand():
+            raise ValueError("Offloading keeps this model's weights away: save it before you switch that on.")
+        if is_main_process:
+            with staged_model(save_directory) as draft:
+                ModelMixin.save_pretrained(self._as_stored(), str(draft), True, *args, **options)
 
-def is_hooked(layer: nn.Module) -> bool:
-    return any(map(vars(layer).get, ("_hf_hook", "_diffusers_hook", "_forward_hooks", "_forward_pre_hooks")))
+    def to_json_string(self) -> str:
+        return without_local_path(super().to_json_string())
+
+    def _as_stored(self) -> Self:
+        """This model, with the layers that loading will build."""
+        return self
 
 
 def require_same_weights(source: str, missing: Collection[str], unknown: Collection[str]) -> None:

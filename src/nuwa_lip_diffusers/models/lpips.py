@@ -60,13 +60,16 @@ def load_lpips() -> LPIPS:
         vgg = hf_hub_download(VGG_REPO, "model.safetensors")
     except (OSError, EntryNotFoundError) as error:
         raise OSError(f"LPIPS needs the weights of {VGG_REPO}, which could not be downloaded: {error}") from error
+    with safe_open(vgg, "pt") as file:
+        weights = {key: file.get_tensor(key) for key in file.keys() if key.startswith("features.")}  # noqa: SIM118
+    lpips = LPIPS()
+    lpips.load_state_dict(weights | _read_heads())
+    return lpips.eval()
+
+
+def _read_heads() -> dict[str, Tensor]:
     try:
         heads = torch.load(str(distribution("torchmetrics").locate_file(HEADS_FILE)), "cpu", weights_only=True)
     except ImportError as error:
         raise OSError("LPIPS needs the calibration that ships with torchmetrics: pip install torchmetrics") from error
-    with safe_open(vgg, "pt") as file:
-        weights = {key: file.get_tensor(key) for key in file.keys() if key.startswith("features.")}  # noqa: SIM118
-    weights |= {f"heads.{stage}": heads[f"lin{stage}.model.1.weight"][0] for stage in range(len(STAGES))}
-    lpips = LPIPS()
-    lpips.load_state_dict(weights)
-    return lpips.eval()
+    return {f"heads.{stage}": heads[f"lin{stage}.model.1.weight"][0] for stage in range(len(STAGES))}

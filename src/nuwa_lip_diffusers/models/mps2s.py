@@ -4,6 +4,7 @@ The decoder works on slots. Slot 0 is the start embedding, slot n holds cell n -
 """
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal, Self, overload
 
 import torch
 from diffusers.configuration_utils import register_to_config
@@ -106,6 +107,30 @@ class MPS2SModel(StagedModel, PeftAdapterMixin):
         self.norm_out = nn.LayerNorm(dim)
         self.to_logits = Linear(dim, codebook_size)
 
+    if TYPE_CHECKING:
+
+        @overload
+        def __call__(self, tokens: Tensor, cell_mask: Tensor, pixels: Tensor, text_states: Tensor) -> Tensor: ...
+        @overload
+        def __call__(
+            self, tokens: Tensor, cell_mask: Tensor, pixels: Tensor, text_states: Tensor, *, stage: Literal["encode"]
+        ) -> Context: ...
+        @overload
+        def __call__(
+            self,
+            tokens: Tensor,
+            cell_mask: Tensor,
+            context: Context,
+            slots: Tensor | None = None,
+            cache: KeyValueCache | None = None,
+            horizon: int | None = None,
+            *,
+            stage: Literal["decode"],
+        ) -> Tensor: ...
+        @overload
+        def __call__(self, cell_mask: Tensor, context: Context, *, stage: Literal["slot_inputs"]) -> SlotInputs: ...
+        def __call__(self, *inputs: Any, **options: Any) -> Any: ...
+
     def encode(self, tokens: Tensor, cell_mask: Tensor, pixels: Tensor, text_states: Tensor) -> Context:
         """Read the three views. `tokens` and the bool `cell_mask` are (B, G, G); hole tokens are ignored.
 
@@ -142,6 +167,16 @@ class MPS2SModel(StagedModel, PeftAdapterMixin):
             [Ring(torch.full((rows, capacity), cells, device=like.device)) for capacity in capacities],
             max_width,
         )
+
+    def _as_stored(self) -> Self:
+        if not any(hasattr(layer, "base_layer") for layer in self.modules()):
+            return self
+        from .adapters import merged_weights  # needs peft
+
+        with torch.device("meta"):
+            plain = self.from_config(self.config)
+        plain.load_state_dict(merged_weights(self), assign=True)
+        return plain
 
     def _both(self, tokens: Tensor, cell_mask: Tensor, pixels: Tensor, text_states: Tensor) -> Tensor:
         return self._decode(tokens, cell_mask, self._encode(tokens, cell_mask, pixels, text_states))

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 import torch
 from diffusers.configuration_utils import register_to_config
@@ -105,6 +106,18 @@ class DFVQGANModel(StagedModel):
         self.decoder_layers = nn.ModuleList(reversed(up))
         self.decoder_norm = DefectFreeGroupNorm(norm_groups, narrowest)
         self.decoder_out = nn.Conv2d(narrowest, 3, 3, padding=1)
+
+    if TYPE_CHECKING:
+
+        @overload
+        def __call__(self, pixels: Tensor, mask: Tensor | None = None) -> Tensor: ...
+        @overload
+        def __call__(
+            self, pixels: Tensor, mask: Tensor | None = None, *, known_only: bool = False, stage: Literal["encode"]
+        ) -> Encoding: ...
+        @overload
+        def __call__(self, codes: Tensor, encoding: Encoding | None = None, *, stage: Literal["decode"]) -> Tensor: ...
+        def __call__(self, *inputs: Any, **options: Any) -> Any: ...
 
     def encode(self, pixels: Tensor, mask: Tensor | None = None, *, known_only: bool = False) -> Encoding:
         """Encode `pixels` (B, 3, S, S) in [-1, 1]. Known cells do not depend on the pixels under `mask` (B, S, S).

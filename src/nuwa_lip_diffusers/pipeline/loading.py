@@ -7,8 +7,9 @@ import torch
 import transformers
 
 from .. import STARTER
+from ..hub.fetching import folder_or_repo_id
 from ..hub.open_clip import load_open_clip
-from ..hub.pipeline import folder_or_repo_id, named_dtype
+from ..hub.pipeline import named_dtype
 from ..sampling.cuda.hardware import is_ampere_or_later
 from .inpaint import NuwaLipInpaintPipeline
 

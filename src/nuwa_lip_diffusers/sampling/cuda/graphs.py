@@ -4,7 +4,7 @@ A graph is bound to memory addresses. So each shape of draft keeps one resident 
 that shape move into, and all graphs are dropped when a model's weights move.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -16,7 +16,7 @@ from torch import nn
 
 from ...models import MPS2SModel, SlotInputs
 from ..draft import Draft
-from .capture import cloned, copy_into, run_and_capture, shapes_in, tensors_in
+from .capture import Pool, cloned, copy_into, run_and_capture, shapes_in, tensors_in
 from .replay_check import ReplayCheck, kernels_suit
 
 MAX_RESIDENT_SAMPLES = 16  # beyond this, the least recently used shapes give their memory back
@@ -47,8 +47,8 @@ class Replayer:
 class Stage:
     """One call of a model, with the memory of its inputs and its result."""
 
-    inputs: tuple[Any, ...]
-    result: Any = None
+    inputs: tuple[object, ...]
+    result: object = None
     replay: Callable[[], None] | None = None
 
 
@@ -58,9 +58,9 @@ class Graphs:
 
     checks: dict[int, ReplayCheck]  # by each model's id
     fused: bool  # whether passes run on our kernels
-    replayers: dict[tuple[Any, ...], Replayer] = field(default_factory=dict)  # most recently used last
-    stages: dict[tuple[Any, ...], Stage] = field(default_factory=dict)
-    pool: Any = None
+    replayers: dict[Hashable, Replayer] = field(default_factory=dict)  # most recently used last
+    stages: dict[Hashable, Stage] = field(default_factory=dict)
+    pool: Pool | None = None
 
     @contextmanager
     def replayer(self, model: MPS2SModel, draft: Draft) -> Iterator[Replayer]:
@@ -81,7 +81,7 @@ class Graphs:
         yield replayer
         self.replayers[shape] = replayer
 
-    def run(self, model: nn.Module, *inputs: Any, **options: Any) -> Any:
+    def run(self, model: nn.Module, *inputs: object, **options: Hashable) -> Any:
         """`model(*inputs, **options)`. A call on one image is bound by the host, so it is replayed once it recurs."""
         first, key = next(tensors_in(inputs)), (id(model), *options.items(), *shapes_in(inputs))
         stage = self.stages.get(key)
