@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import signal
 import socket
+import tarfile
 from pathlib import Path
 from unittest import mock
 
@@ -63,6 +64,17 @@ def write_photos(folder, count):
         photo = Image.fromarray(rng.integers(256, size=(3, 3, 3), dtype=np.uint8))
         photo.resize((48, 40), Image.Resampling.BICUBIC).save(folder / f"{index:02}.png")
         (folder / f"{index:02}.txt").write_text(f"photo {index}")
+    return folder
+
+
+def write_shards(photos, folder):
+    """WebDataset files of three photos each."""
+    folder.mkdir(exist_ok=True)
+    files = sorted(photos.iterdir())
+    for index in range(len(files) // 6):
+        with tarfile.open(folder / f"{index}.tar", "w") as archive:
+            for file in files[6 * index :][:6]:
+                archive.add(file, file.name)
     return folder
 
 

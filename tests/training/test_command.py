@@ -1,19 +1,23 @@
 """`nuwa-lip train`, and what it leaves behind."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
 from huggingface_hub import ModelCard
 from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
-from training.small_runs import small_lpips, write_photos
+from training.small_runs import small_lpips, write_photos, write_shards
 from transformers import CLIPConfig, CLIPModel
 
-from nuwa_lip_diffusers import STARTER, DFVQGANModel, NuwaLipInpaintPipeline
+from nuwa_lip_diffusers import STARTER, DFVQGANModel, NuwaLipInpaintPipeline, training
 from nuwa_lip_diffusers.cli import main
 from nuwa_lip_diffusers.data import open_dataset
-from nuwa_lip_diffusers.training import choose_recipe, start
+from nuwa_lip_diffusers.sampling.cuda import hardware
+from nuwa_lip_diffusers.training import choose_recipe, feed, start, trainer
 from nuwa_lip_diffusers.training.feed import choose_held_out
+from nuwa_lip_diffusers.training.samples import Sampler
 
 
 @pytest.fixture
@@ -29,6 +33,7 @@ def train(small_photos, tmp_path, monkeypatch):
 
 def test_the_starter_goes_by_its_name(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    Path("starter").mkdir()  # as in the other commands, this one is ./starter
     assert start.Stored.find("starter") == start.Stored.find(STARTER)
 
 
@@ -44,7 +49,7 @@ def test_fine_tuning_leaves_a_pipeline_its_card_and_its_logs(train, small_model,
     assert not torch.equal(pipeline.encode_prompt("photo"), base.encode_prompt("photo"))
 
     card = ModelCard.load("out/README.md")
-    assert card.data.license == "cc-by-nc-4.0"
+    assert card.data.license == "cc-by-nc-4.0" and "from_pretrained('out')" in card.text
     assert "6 steps of 4 on 19 photos" in card.text and "Noise." in card.text and "old result" not in card.text
     for path in (*tmp_path.glob("out/**/*.json"), tmp_path / "out" / "README.md"):
         assert str(tmp_path.parent) not in path.read_text()
@@ -79,19 +84,79 @@ def test_a_new_vqgan_is_paired_only_by_training(train, small_model, capsys):
     assert start.start_transformer(recipe, "starter", vqvae="vqgan").lineage.derive({})["license"] == "cc-by-nc-4.0"
 
 
-def test_held_out_photos_are_never_trained_on(train, small_model, tmp_path, capsys):
+@pytest.fixture
+def trained_on(monkeypatch):
+    """The captions of the photos that reach a training step."""
+    captions, sample = set(), Sampler.__call__
+
+    def watch(sampler, examples, first_number):
+        captions.update(example.caption for example in examples if sampler.augment)
+        return sample(sampler, examples, first_number)
+
+    monkeypatch.setattr(Sampler, "__call__", watch)
+    return captions
+
+
+@pytest.mark.parametrize("table", ["photos/test.csv", "elsewhere/test.csv"])
+def test_held_out_photos_are_never_trained_on(train, small_model, tmp_path, trained_on, monkeypatch, table):
+    monkeypatch.setattr(feed, "MAX_HELD_OUT", 1)  # not even those that are too many to measure on
     write_photos(tmp_path / "photos", 5)
-    (tmp_path / "photos" / "test.csv").write_text("file_name,text\n03.png,a\n04.png,b\n")
-    assert train("transformer", "--model", small_model, "--held-out", "photos/test.csv", data="photos") == 0
-    assert "Training on 3 photos" in capsys.readouterr().out
-    assert train("transformer", "--model", small_model, data="photos", output="few") == 0
-    assert "on 5 training photos" in capsys.readouterr().out
+    (tmp_path / "elsewhere").mkdir()
+    (tmp_path / table).write_text("file_name,text\n../photos/03.png,a\n../photos/04.png,b\n")
+    assert train("transformer", "--model", small_model, "--held-out", table, data="photos") == 0
+    assert trained_on == {"photo 0", "photo 1", "photo 2"}
+
+
+@pytest.mark.parametrize(("count", "held_out"), [(5, 0), (12, 1)])
+def test_a_tenth_is_never_trained_on(train, small_model, tmp_path, trained_on, capsys, count, held_out):
+    write_photos(tmp_path / "photos", count)
+    assert train("transformer", "--model", small_model, data="photos") == 0
+    assert len(trained_on) == count - held_out
+    assert ("on 1 held-out photos" if held_out else "on 5 training photos") in capsys.readouterr().out
+
+
+def test_a_held_out_shard_among_the_data_is_never_trained_on(train, small_model, tmp_path, trained_on, monkeypatch):
+    monkeypatch.setattr(feed, "STREAM_HEAD", 3)
+    write_shards(write_photos(tmp_path / "photos", 6), tmp_path / "shards")
+    assert train("transformer", "--model", small_model, "--held-out", "shards/1.tar", data="shards") == 0
+    assert trained_on == {"photo 0", "photo 1", "photo 2"}
+
+
+@pytest.mark.parametrize("kind", ["vqgan", "transformer"])
+def test_an_empty_output_folder_is_filled_in_place(train, small_model, tmp_path, kind):
+    """A mount point, or any folder on Windows, cannot be replaced."""
+    (tmp_path / "out").mkdir()
+    before = (tmp_path / "out").stat().st_ino
+    assert train(kind, "--model", small_model, "--max-steps", 1) == 0
+    assert (tmp_path / "out").stat().st_ino == before
+    files = [path for path in tmp_path.glob("out*/**/*") if path.suffix in (".safetensors", ".md")]
+    assert len(files) >= 3 and len({path.stat().st_mode for path in files}) == 1
+
+
+@pytest.mark.parametrize(
+    ("capability", "has_triton", "compiles"), [((9, 0), True, True), ((9, 0), False, False), ((6, 1), True, False)]
+)
+def test_a_long_run_compiles_only_where_triton_runs(train, small_model, monkeypatch, capability, has_triton, compiles):
+    chosen, accelerator = [], trainer.new_accelerator("no")
+    monkeypatch.setattr(training, "train", lambda task, data, accelerator, options, _: chosen.append(options.compile))
+    monkeypatch.setattr(trainer, "new_accelerator", lambda *_: accelerator)
+    monkeypatch.setattr(training, "start_transformer", lambda *_: None)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: capability)
+    monkeypatch.setattr(hardware, "_triton_can_build", lambda: has_triton)
+    assert train("transformer", "--max-steps", 1000) == 0
+    assert chosen == [compiles]
 
 
 def test_the_starter_preset_has_the_starters_shape_and_fresh_weights(starter, monkeypatch):
     monkeypatch.setattr(start, "load_lpips", small_lpips)
     pipeline = start.start_transformer(choose_recipe("transformer", "starter"), "starter").pipeline
     vqvae = start.start_vqgan(choose_recipe("vqgan", "starter"), "starter").network.vqvae
+    settings = [
+        {key: value for key, value in config.items() if key[0] != "_" and key != "card"}
+        for config in (pipeline.config, starter.config)
+    ]
+    assert settings[0] == settings[1]
     for new, old in (
         (pipeline.transformer, starter.transformer),
         (pipeline.text_encoder, starter.text_encoder),

@@ -7,10 +7,21 @@ from unittest import mock
 import pytest
 import torch
 from filelock import FileLock
+from PIL import Image
 from safetensors.torch import load_file, save_file
-from training.small_runs import in_processes, in_two_ranks, new_task, run, run_until_killed, write_pipeline
+from training.small_runs import (
+    in_processes,
+    in_two_ranks,
+    new_task,
+    run,
+    run_until_killed,
+    write_photos,
+    write_pipeline,
+    write_shards,
+)
 
 from nuwa_lip_diffusers import DFVQGANModel, MPS2SModel
+from nuwa_lip_diffusers.training import feed, selection
 from nuwa_lip_diffusers.training.trainer import Trainer
 
 TRAINING = "nuwa_lip_diffusers.training"
@@ -130,6 +141,31 @@ def test_a_checkpoint_is_taken_up_only_by_its_own_run(small_model, small_photos,
     assert run("transformer", small_model, fewer, output, {"resume": True}, max_steps=4)[-1][0] == 4
     with pytest.raises(FileExistsError):
         run("transformer", small_model, small_photos, output)
+
+
+@pytest.mark.parametrize("form", ["folder", "huge folder", "shards"])
+def test_other_photos_under_the_same_names_are_noticed(small_model, tmp_path, monkeypatch, form):
+    monkeypatch.setattr(feed, "STREAM_HEAD", 3)
+    if form == "huge folder":
+        monkeypatch.setattr(selection, "HASHED_BYTES", 0)
+        monkeypatch.setattr(selection, "SMALLEST_SAMPLE", 16)
+    photos = write_photos(tmp_path / "photos", 6)
+
+    def data():
+        return write_shards(photos, tmp_path / "shards") if form == "shards" else photos
+
+    moved = shutil.copytree(data(), tmp_path / "moved", copy_function=shutil.copyfile)
+    interrupt("transformer", small_model, data(), tmp_path / "out")
+    Image.open(photos / "05.png").rotate(180).save(photos / "05.png")
+    with pytest.raises(ValueError, match="photo_contents was"):
+        run("transformer", small_model, data(), tmp_path / "out")
+    assert run("transformer", small_model, moved, tmp_path / "out")[-1][0] == 6
+
+
+def test_a_draft_of_an_earlier_release_is_cleared_away(small_model, small_photos, tmp_path):
+    (tmp_path / "out.run/.partial-model/vqvae").mkdir(parents=True)
+    run("transformer", small_model, small_photos, tmp_path / "out", max_steps=1)
+    assert not list(tmp_path.rglob(".partial-*"))
 
 
 def test_a_checkpoint_of_another_format_is_refused(small_model, small_photos, tmp_path):

@@ -36,9 +36,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
     add = parser.add_argument_group("how to run").add_argument
     switch = argparse.BooleanOptionalAction
-    add("--mixed-precision", choices=["no", "bf16", "fp16"], help="default: bf16 or fp16 on a CUDA GPU")
+    add("--mixed-precision", choices=["no", "bf16", "fp16"], help="default: bf16 on a CUDA GPU that has it")
     add("--gradient-checkpointing", action=switch, help="less memory, more time (default: in the paper preset)")
-    add("--compile", action=switch, help=f"torch.compile (default: on a CUDA GPU, from {COMPILE_FROM_STEPS} steps)")
+    add(
+        "--compile",
+        action=switch,
+        help=f"torch.compile (default: with Triton, from {COMPILE_FROM_STEPS} steps)",
+    )
     add("--workers", type=number(int, 0), metavar="N", help="processes that decode photos (default: 0 on a CPU)")
     add("--save-every", type=count, metavar="N", help="steps between checkpoints, held-out losses and sample sheets")
     add("--tracker", default="tensorboard", help="one of accelerate's trackers, or none (default: tensorboard)")
@@ -58,6 +62,7 @@ def run(arguments: argparse.Namespace) -> int:
     import torch
     import transformers
 
+    from ..sampling.cuda.hardware import triton_runs_on
     from ..training import RunOptions, choose_recipe, start_transformer, start_vqgan, train
     from ..training.trainer import new_accelerator
 
@@ -70,7 +75,7 @@ def run(arguments: argparse.Namespace) -> int:
     defaults = {
         "workers": 0 if on_cpu else max(0, min(MAX_WORKERS, cores - 1)),
         "gradient_checkpointing": arguments.preset == "paper",
-        "compile": on_cuda and recipe.max_steps >= COMPILE_FROM_STEPS,
+        "compile": recipe.max_steps >= COMPILE_FROM_STEPS and on_cuda and triton_runs_on(torch.device("cuda")),
     }
     chosen = {
         name: value if vars(arguments)[name] is None else vars(arguments)[name] for name, value in defaults.items()

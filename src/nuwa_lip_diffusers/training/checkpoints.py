@@ -1,9 +1,8 @@
 """A run's one checkpoint: a safetensors file that is replaced whole, with the run's progress in its header."""
 
 import json
-import os
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +11,12 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from ..files import staged
+from ..models.saving import failing_as_os_error
 from .feed import Cursor
 
 FORMAT_VERSION = 1
 FIXED_SETTINGS = ("kind", "start", "lora_rank", "muon", "hint_weight")  # they decide which tensors there are
+NEWER_SETTINGS = ("photo_contents",)  # checkpoints of 0.2.0 and earlier lack them
 
 
 @dataclass
@@ -28,34 +29,48 @@ class Progress:
     scaler: dict[str, Any] = field(default_factory=dict)
 
 
-def save_checkpoint(path: Path, state: dict[str, Tensor], progress: Progress) -> None:
-    with staged(path) as draft:
+@dataclass(frozen=True)
+class Checkpoint:
+    """What the file's header says."""
+
+    path: Path
+    progress: Progress
+    shapes: dict[str, list[int]]
+
+    @classmethod
+    def find(cls, path: Path) -> "Checkpoint | None":
+        if not path.exists():
+            return None
         try:
-            save_file(state, draft, {"format_version": str(FORMAT_VERSION), "progress": json.dumps(asdict(progress))})
+            with safe_open(path, "pt") as file:
+                header = file.metadata() or {}
+                shapes = {name: file.get_slice(name).get_shape() for name in file.keys()}  # noqa: SIM118
         except SafetensorError as error:
-            raise OSError(f"cannot write {path}: {error}") from error
-        with draft.open("r+b") as file:
-            os.fsync(file.fileno())  # or a power cut could leave the new name on an empty file
+            raise ValueError(f"{path} is damaged ({error}). {_afresh(path)}") from error
+        if (version := header.get("format_version")) != str(FORMAT_VERSION):
+            raise ValueError(
+                f"{path} has format version {version}, and this release reads {FORMAT_VERSION}. {_afresh(path)}"
+            )
+        stored = json.loads(header["progress"])
+        return cls(path, Progress(**stored | {"cursor": Cursor(*stored["cursor"])}), shapes)
+
+    def progress_with(self, settings: Mapping[str, Any], allow_changes: bool) -> Progress:
+        """Where the run stands, if it may go on with these `settings`."""
+        settings, folder, afresh = json.loads(json.dumps(settings)), self.path.parent, _afresh(self.path)
+        stored = {name: settings[name] for name in NEWER_SETTINGS} | self.progress.settings
+        changed = [name for name, value in settings.items() if stored.get(name) != value]
+        if set(changed) & set(FIXED_SETTINGS):
+            raise ValueError(f"{folder} holds a run with another model, preset or LoRA rank. {afresh}")
+        if changed and not allow_changes:
+            changes = "; ".join(f"{name} was {stored.get(name)}, now {settings[name]}" for name in changed)
+            raise ValueError(f"{folder} holds a run with other settings ({changes}). Add --resume to go on. {afresh}")
+        return replace(self.progress, settings=settings)
 
 
-def read_progress(path: Path, settings: Mapping[str, Any], allow_changes: bool) -> Progress:
-    """Where the run at `path` stands, if it was made with these `settings`; the beginning if there is none."""
-    settings = json.loads(json.dumps(settings))
-    if not path.exists():
-        return Progress(dict(settings))
-    afresh = f"To start afresh, choose another output or delete {path.parent}."
-    try:
-        with safe_open(path, "pt") as file:
-            header = file.metadata() or {}
-    except SafetensorError as error:
-        raise ValueError(f"{path} is damaged ({error}). {afresh}") from error
-    if (version := header.get("format_version")) != str(FORMAT_VERSION):
-        raise ValueError(f"{path} has format version {version}, and this release reads {FORMAT_VERSION}. {afresh}")
-    stored = json.loads(header["progress"])
-    changed = [name for name, value in settings.items() if stored["settings"].get(name) != value]
-    if set(changed) & set(FIXED_SETTINGS):
-        raise ValueError(f"{path.parent} holds a run with another model, preset or LoRA rank. {afresh}")
-    if changed and not allow_changes:
-        changes = "; ".join(f"{name} was {stored['settings'].get(name)}, now {settings[name]}" for name in changed)
-        raise ValueError(f"{path.parent} holds a run with other settings ({changes}). Add --resume to go on. {afresh}")
-    return Progress(**stored | {"settings": settings, "cursor": Cursor(*stored["cursor"])})
+def save_checkpoint(path: Path, state: dict[str, Tensor], progress: Progress) -> None:
+    with failing_as_os_error(path), staged(path) as draft:
+        save_file(state, draft, {"format_version": str(FORMAT_VERSION), "progress": json.dumps(asdict(progress))})
+
+
+def _afresh(path: Path) -> str:
+    return f"To start afresh, choose another output or delete {path.parent}."

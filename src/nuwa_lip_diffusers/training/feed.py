@@ -49,7 +49,7 @@ def choose_held_out(examples: list[Example], one_in: int) -> list[Example]:
 @dataclass
 class Feed:
     dataset: PhotoDataset
-    held_out: Collection[str]
+    held_out: Collection[str | bytes]  # names, and the contents of streamed photos
     sampler: Sampler
     rank: int = 0
     processes: int = 1
@@ -82,7 +82,7 @@ class Feed:
             epoch, place = divmod(group, groups_a_pass)
             chosen = np.random.default_rng([seed, epoch, 1]).permutation(len(shards))[place::groups_a_pass]
             rows = zip_longest(*(shards[index] for index in chosen))
-            mixed = (example for row in rows for example in row if example and example.name not in self.held_out)
+            mixed = (example for row in rows for example in row if example and not self._is_held_out(example))
             shuffled = _shuffle(mixed, np.random.default_rng([seed, group, 2]), self.dataset.count or SHUFFLE_BUFFER)
             for offset, example in islice(enumerate(shuffled, 1), skip, None):
                 drawn, last_found = drawn + 1, group
@@ -90,6 +90,9 @@ class Feed:
             skip = 0
             if group - last_found > 2 * groups_a_pass:
                 raise ValueError("the data has no photos left to train on")
+
+    def _is_held_out(self, example: Example) -> bool:
+        return example.name in self.held_out or example.source in self.held_out
 
 
 @dataclass

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import ModelCard, ModelCardData
+from huggingface_hub import ModelCardData
 
-from ..hub.cards import CARD_FILE, LICENSE_FILE, Provenance
+from ..hub.cards import CARD_FILE, LICENSE_FILE, SECOND_LICENSE_FILE, Provenance
 
 VQGAN_CARD = """\
 ---
@@ -37,25 +37,26 @@ class Lineage:
     summary: str  # a sentence for the card
     identity: str  # differs between starting points; a checkpoint belongs to one
     provenance: Provenance = field(default_factory=Provenance)
-    facts: Mapping[str, str] | None = None  # those of the base model's card
     base_model: str | None = None  # a Hub id, never a local path
     vqvae_folder: Path | None = None  # of a DF-VQGAN with a card of its own
+    from_scratch: bool = False
+    swapped_vqvae: bool = False
+    has_starters_shape: bool = False  # because it is the bundled starter, or the preset of that name
 
     def derive(self, facts: Mapping[str, str]) -> dict[str, str]:
-        return self.provenance.derive(self.facts, self.base_model, {"summary": self.summary, **facts})
+        return self.provenance.derive(self.provenance.facts, self.base_model, {"summary": self.summary, **facts})
 
     def write_vqgan_card(self, folder: Path, codebook_id: str, facts: Mapping[str, str]) -> None:
         derived = self.derive(facts)
         inherited: dict[str, Any] = {"license": "unknown"}
         inherited |= {key: value for key, value in derived.items() if key.startswith(("license", "base_model"))}
         metadata = ModelCardData(library_name="diffusers", tags=["nuwa-lip"], **inherited)
-        ModelCard(VQGAN_CARD.format(metadata=metadata.to_yaml(), codebook_id=codebook_id, **derived)).save(
-            folder / CARD_FILE
-        )
+        card = VQGAN_CARD.format(metadata=metadata.to_yaml(), codebook_id=codebook_id, **derived)
+        (folder / CARD_FILE).write_text(card, encoding="utf-8")
         if self.provenance.license_text:
-            (folder / LICENSE_FILE).write_text(self.provenance.license_text, encoding="utf-8")
+            (folder / self.provenance.license_file).write_text(self.provenance.license_text, encoding="utf-8")
 
     def copy_vqgan_card(self, folder: Path) -> None:
-        for name in (CARD_FILE, LICENSE_FILE):
+        for name in (CARD_FILE, LICENSE_FILE, SECOND_LICENSE_FILE):
             if self.vqvae_folder and (self.vqvae_folder / name).is_file():
                 shutil.copyfile(self.vqvae_folder / name, folder / name)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.optim import AdamW, Optimizer
 
+from .batched import lerp_all, lerp_all_, scale_and_add_all_
 from .recipes import Recipe
 from .sharding import shard_like, whole
 
@@ -34,13 +35,12 @@ class Muon(Optimizer):
             for shape, weights in by_shape.items():
                 gradients = [weight.grad for weight in weights]
                 momenta = [self.state[weight]["momentum"] for weight in weights]
-                torch._foreach_lerp_(momenta, gradients, 1 - group["momentum"])
-                ahead = torch._foreach_lerp(gradients, momenta, group["momentum"])
+                lerp_all_(momenta, gradients, 1 - group["momentum"])
+                ahead = lerp_all(gradients, momenta, group["momentum"])
                 matrices = torch.stack([whole(update) for update in ahead]).flatten(2)
                 updates = _orthogonalise(matrices).float().reshape(-1, *shape)
-                torch._foreach_mul_(weights, 1 - group["lr"] * group["weight_decay"])
-                scale = 0.2 * max(matrices.shape[1:]) ** 0.5
-                torch._foreach_add_(weights, list(map(shard_like, updates, weights)), alpha=-group["lr"] * scale)
+                decay, scale = 1 - group["lr"] * group["weight_decay"], 0.2 * max(matrices.shape[1:]) ** 0.5
+                scale_and_add_all_(weights, decay, list(map(shard_like, updates, weights)), -group["lr"] * scale)
 
 
 def _orthogonalise(matrices: Tensor) -> Tensor:

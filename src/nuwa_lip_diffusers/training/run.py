@@ -4,8 +4,8 @@ The output appears only when it is finished. Until then everything is in `OUTPUT
 model shares no checkpoint and no sheet of the training photos.
 """
 
-import hashlib
 import math
+import os
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
@@ -22,11 +22,13 @@ from torch import Tensor
 from tqdm import tqdm
 
 from ..data import Example, PhotoDataset
-from ..files import is_occupied, staged
-from .checkpoints import read_progress, save_checkpoint
-from .feed import Feed, Step, choose_held_out, head
+from ..files import SCRATCH_PREFIX, is_occupied, staged
+from .checkpoints import Checkpoint, Progress, save_checkpoint
+from .feed import Feed, Step
+from .first_starter import as_it_began
 from .review import draw_sheet, measure, with_weights
 from .samples import Batch, Sampler
+from .selection import Selection
 from .task import TrainingTask
 from .trainer import Trainer
 
@@ -52,6 +54,8 @@ class RunOptions:
     def check_output(self) -> None:
         if is_occupied(self.output):
             raise FileExistsError(f"{self.output} exists already; training never overwrites it. Choose another output.")
+        if self.output.is_dir() and not os.access(self.output, os.W_OK):  # or it would fail only at the end
+            raise PermissionError(f"{self.output} is write-protected. Choose another output.")
 
 
 def train(
@@ -81,19 +85,20 @@ class TrainingRun:
         accelerator: Accelerator,
         options: RunOptions,
     ) -> None:
-        self.task, self.data, self.accelerator, self.options = task, data, accelerator, options
         self.checkpoint = options.folder / "checkpoint.safetensors"
-        recipe, examples = task.recipe, head(data)
+        found = Checkpoint.find(self.checkpoint)
+        self.task = task = as_it_began(task, found)
+        self.data, self.accelerator, self.options = data, accelerator, options
+        self.selection = Selection.of(data, held_out)
+        recipe, examples, watched = task.recipe, self.selection.examples, self.selection.watched
         if task.tokenize and examples and not any(example.caption for example in examples):
             self.say("Found no captions, so the model learns nothing about prompts. See docs/training.md.")
-        watched = choose_held_out(head(held_out), 1) if held_out else choose_held_out(examples, 10)
-        self.excluded = _names_among(examples, watched)
 
-        settings = asdict(recipe) | {"kind": task.kind, "start": task.lineage.identity, "data": _digest(examples, data)}
-        self.photos_a_step = recipe.batch_size * recipe.accumulation * accelerator.num_processes
+        settings = asdict(recipe) | {"kind": task.kind, "start": task.lineage.identity} | self.selection.digests
         del settings["batch_size"], settings["accumulation"]  # how a step is divided may change
-        settings |= {"photos_a_step": self.photos_a_step, "held_out": _digest(watched, held_out or data)}
-        self.progress = read_progress(self.checkpoint, settings, options.resume)
+        self.photos_a_step = recipe.batch_size * recipe.accumulation * accelerator.num_processes
+        settings["photos_a_step"] = self.photos_a_step
+        self.progress = found.progress_with(settings, options.resume) if found else Progress(settings)
 
         sampler = Sampler(recipe, task.side, task.tokenize)
         self.watched, self.watched_name = self._read(sampler, watched), "held-out"
@@ -102,7 +107,7 @@ class TrainingRun:
         if not len(self.watched.photos):
             reason = next(iter(self.progress.skipped.values()), "there are none")
             raise ValueError(f"none of the {self.watched_name} photos can be read: {reason}")
-        self.feed = Feed(data, self.excluded, sampler, accelerator.process_index, accelerator.num_processes)
+        self.feed = Feed(data, self.selection.excluded, sampler, accelerator.process_index, accelerator.num_processes)
         self.trainer = Trainer(task, accelerator, options.gradient_checkpointing, options.compile)
 
     def say(self, text: str) -> None:
@@ -127,7 +132,7 @@ class TrainingRun:
             cleanup.enter_context(FileLock(folder / ".lock", timeout=0))
         except Timeout:
             raise OSError(f"another run is using {folder}") from None
-        for unfinished in folder.glob(".partial-*"):
+        for unfinished in folder.glob(f"{SCRATCH_PREFIX}*"):  # earlier releases' drafts have no lock to go by
             shutil.rmtree(unfinished)
         self.accelerator.init_trackers("logs")
         for tracker in self.accelerator.trackers:
@@ -178,10 +183,9 @@ class TrainingRun:
             "results": f"The loss on {len(self.watched.photos)} {self.watched_name} photos went from {before:.4f} "
             f"before this training to {after:.4f}.",
         }
-        draft = self.options.folder / ".partial-model"  # here, so that the next run clears it away after a kill
-        with with_weights(self.task, load_file(self.checkpoint), "averages", torch.device("cpu")):
+        averaged = with_weights(self.task, load_file(self.checkpoint), "averages", torch.device("cpu"))
+        with averaged, staged(self.options.output) as draft:
             self.task.save(draft, facts)
-        draft.replace(self.options.output.resolve())
         if progress.skipped:
             listing = self.options.folder / "skipped.txt"
             listing.write_text("".join(f"{reason}\n" for reason in progress.skipped.values()), "utf-8", "replace")
@@ -197,7 +201,7 @@ class TrainingRun:
         return Batch(*(part[batch.readable] for part in batch))
 
     def _describe_data(self) -> str:
-        count = "streamed" if self.data.count is None else f"{self.data.count - len(self.excluded):,}"
+        count = "streamed" if self.data.count is None else f"{self.data.count - self.selection.excluded_count:,}"
         return f"{count} photos" + (f" of `{self.data.hub_id}`" if self.data.hub_id else "")
 
     def _log(self, unread: list[dict[str, Tensor]]) -> float:
@@ -222,9 +226,7 @@ class TrainingRun:
 
         def check_and_save() -> None:
             device = self.accelerator.device
-            with with_weights(
-                self.task, state, "weights", device
-            ):  # no loss has been computed with the newest weights yet
+            with with_weights(self.task, state, "weights", device):  # no loss has seen the newest weights yet
                 self._require_finite(measure(self.task, self.watched.split(1)[0], device), self.progress.step)
             self._review(state)
             save_checkpoint(self.checkpoint, state, self.progress)
@@ -247,18 +249,3 @@ class TrainingRun:
                 tracker.log_images({"samples": sheet[None]}, step, dataformats="NHWC")
             elif tracker.name == "wandb":
                 tracker.log_images({"samples": [sheet]}, step)
-
-
-def _names_among(examples: list[Example], watched: list[Example]) -> set[str]:
-    """The names under which `examples` holds the `watched` photos. Two folders may use one name for different ones."""
-
-    def photo(example: Example) -> Path | bytes:
-        return example.source.absolute() if isinstance(example.source, Path) else example.source
-
-    photos = set(map(photo, watched))
-    return {example.name for example in examples if photo(example) in photos}
-
-
-def _digest(examples: list[Example], data: PhotoDataset) -> str:
-    listing = ascii([len(data.shards), *((example.name, example.caption) for example in examples)])
-    return hashlib.sha256(listing.encode()).hexdigest()[:8]

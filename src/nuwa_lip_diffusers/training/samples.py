@@ -48,8 +48,8 @@ class Sampler:
 
     def __call__(self, examples: Sequence[Example], first_number: int) -> tuple[Batch, dict[str, str]]:
         """The batch, and the reason for each name that could not be read."""
-        size = len(examples), self.side, self.side
-        photos, masks = np.zeros((*size, 3), np.uint8), np.zeros(size, bool)
+        shape = len(examples), self.side, self.side
+        photos, masks = np.zeros((*shape, 3), np.uint8), np.zeros(shape, bool)
         captions, seeds, skipped = [""] * len(examples), [0] * len(examples), {}
         for row, example in enumerate(examples):
             try:
@@ -58,7 +58,7 @@ class Sampler:
                 skipped[example.name] = str(error)
                 continue
             rng = np.random.default_rng([self.recipe.seed if self.augment else 0, first_number + row])
-            masks[row] = mixed_mask(rng, size[1:], self.recipe.masks, self.recipe.mask_areas)
+            masks[row] = mixed_mask(rng, shape[1:], self.recipe.masks, self.recipe.mask_areas)
             photos[row] = self._crop(rng, photo)
             captions[row] = self._caption(rng, example.caption, photos[row], masks[row])
             seeds[row] = int(rng.integers(2**31))

@@ -23,3 +23,8 @@ def sum_over_processes(tensor: Tensor) -> Tensor:
     if torch.distributed.is_initialized():
         torch.distributed.all_reduce(tensor)
     return tensor
+
+
+def unwrapped_name(name: str) -> str:
+    """A weight's name without the private part that FSDP's activation checkpointing puts into it."""
+    return name.replace("_checkpoint_wrapped_module.", "")

@@ -16,6 +16,7 @@ from ..hub.open_clip import load_open_clip
 from ..models import DFVQGANModel, MPS2SModel
 from ..models.lpips import load_lpips
 from ..pipeline import NuwaLipInpaintPipeline
+from ..pipeline.loading import locate_model
 from .lineage import Lineage
 from .recipes import Recipe
 from .transformer import TransformerTask
@@ -33,15 +34,8 @@ class Stored:
 
     @classmethod
     def find(cls, name: str) -> "Stored":
-        if Path(name).is_dir():
-            found = cls(Path(name), None)
-        elif name == "starter":
-            found = cls(Path(STARTER), None)
-        else:
-            try:
-                found = cls(Path(snapshot_download(name, ignore_patterns=["*.bin", "*.pt", "*.pth"])), name)
-            except (OSError, ValueError) as error:
-                raise OSError(f"{name} is neither a folder here nor a model that the Hub serves: {error}") from error
+        location = locate_model(name)
+        found = cls(Path(location), None) if Path(location).is_dir() else cls(_download(location), location)
         holder = NuwaLipInpaintPipeline if found.is_pipeline else DFVQGANModel
         if holder.load_config(found.folder).get("_class_name") != holder.__name__:
             raise ValueError(f"{name} is neither a NÜWA-LIP pipeline nor a DF-VQGAN")
@@ -57,9 +51,7 @@ class Stored:
         return vqvae
 
     def lineage(self, summary: str, *weights: nn.Module) -> Lineage:
-        provenance = Provenance.read(str(self.folder))
-        facts = NuwaLipInpaintPipeline.load_config(self.folder).get("card") if self.is_pipeline else None
-        return Lineage(summary, _identify(*weights), provenance, facts, self.hub_id)
+        return Lineage(summary, _identify(*weights), Provenance.read(str(self.folder)), self.hub_id)
 
 
 def start_vqgan(recipe: Recipe, preset: str, model: str | None = None) -> VQGANTask:
@@ -90,7 +82,8 @@ def start_transformer(
         pipeline = _new_pipeline(preset, tokens_from.load_vqvae())
         summary = f"A text-guided inpainting model: MP-S2S trained from scratch with the `{preset}` preset."
         lineage = tokens_from.lineage(summary, pipeline.vqvae)
-        lineage = replace(lineage, identity=f"{preset} {lineage.identity}")
+        lineage = replace(lineage, identity=f"{preset} {lineage.identity}", from_scratch=True)
+        has_starters_shape = preset == "starter"
     else:
         stored = Stored.find(model or STARTER)
         if not stored.is_pipeline:
@@ -102,10 +95,19 @@ def start_transformer(
             _swap_vqvae(pipeline, tokens_from.load_vqvae(), recipe)
         summary = "A fine-tuned text-guided inpainting model."
         lineage = stored.lineage(summary, pipeline.vqvae, pipeline.transformer, pipeline.text_encoder)
+        lineage = replace(lineage, swapped_vqvae=tokens_from is not None)
+        has_starters_shape = stored.folder.samefile(STARTER)
     if tokens_from is not None and not tokens_from.is_pipeline:
         summary += " Its DF-VQGAN has a card and terms of its own, in `vqvae/`."
         lineage = replace(lineage, summary=summary, vqvae_folder=tokens_from.folder)
-    return TransformerTask(pipeline, recipe, lineage)
+    return TransformerTask(pipeline, recipe, replace(lineage, has_starters_shape=has_starters_shape))
+
+
+def _download(repo_id: str) -> Path:
+    try:
+        return Path(snapshot_download(repo_id, ignore_patterns=["*.bin", "*.pt", "*.pth"]))
+    except (OSError, ValueError) as error:
+        raise OSError(f"{repo_id} is neither a folder here nor a model that the Hub serves: {error}") from error
 
 
 def _swap_vqvae(pipeline: NuwaLipInpaintPipeline, vqvae: DFVQGANModel, recipe: Recipe) -> None:
@@ -132,8 +134,7 @@ def _new_pipeline(preset: str, vqvae: DFVQGANModel) -> NuwaLipInpaintPipeline:
         tokenizer = CLIPTokenizer.from_pretrained(STARTER, subfolder="tokenizer")
         text_encoder = CLIPTextModel(CLIPTextConfig.from_pretrained(STARTER, subfolder="text_encoder")).float()
         config = _starter_config(MPS2SModel, "transformer")
-        stored = NuwaLipInpaintPipeline.load_config(STARTER)
-        defaults = {name: stored[name] for name in ("guidance_scale", "top_k", "temperature")}
+        defaults = NuwaLipInpaintPipeline.defaults_in(NuwaLipInpaintPipeline.load_config(STARTER))
     config |= {name: vqvae.config[name] for name in ("codebook_size", "codebook_dim", "codebook_id")}
     transformer = MPS2SModel(**config | {"grid_size": SIDE // vqvae.cell_size})
     _give_head_start(transformer, vqvae)
@@ -151,7 +152,7 @@ def _give_head_start(transformer: MPS2SModel, vqvae: DFVQGANModel) -> None:
             keys.copy_(queries)
 
 
-def _starter_config(model_class: Any, part: str) -> dict[str, Any]:
+def _starter_config(model_class: type[DFVQGANModel | MPS2SModel], part: str) -> dict[str, Any]:
     config = model_class.load_config(Path(STARTER, part))
     return {name: value for name, value in config.items() if not name.startswith("_") and name != "codebook_id"}
 

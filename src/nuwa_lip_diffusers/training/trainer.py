@@ -11,9 +11,11 @@ import torch
 from accelerate import Accelerator, DistributedDataParallelKwargs, DistributedType
 from torch import Tensor
 
+from ..sampling.cuda.hardware import triton_runs_on
+from .batched import lerp_all_
 from .optimizers import build_optimizers
 from .samples import Batch
-from .sharding import shard_like, sum_over_processes, whole
+from .sharding import shard_like, sum_over_processes, unwrapped_name, whole
 from .task import TrainingTask
 
 MAX_GRADIENT_NORM = 1.0
@@ -22,9 +24,12 @@ MAX_GRADIENT_NORM = 1.0
 def new_accelerator(
     mixed_precision: str | None = None, tracker: str | None = None, logs: Path | None = None
 ) -> Accelerator:
-    """The precision is the one given, or that of `accelerate launch`, or the fastest that a CUDA GPU has."""
+    """The precision is the one given, or that of `accelerate launch`, or bf16 where a CUDA GPU has it.
+
+    fp16 is never chosen unasked: it gives NaN on some of the cards that lack bf16.
+    """
     if mixed_precision is None and "ACCELERATE_MIXED_PRECISION" not in os.environ and torch.cuda.is_available():
-        mixed_precision = "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
+        mixed_precision = "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "no"
     accelerator = Accelerator(
         mixed_precision=mixed_precision,
         cpu=not torch.accelerator.is_available(),
@@ -44,15 +49,15 @@ class Trainer:
     def __init__(
         self, task: TrainingTask, accelerator: Accelerator, checkpointing: bool = False, compiled: bool = False
     ) -> None:
+        if compiled and accelerator.device.type == "cuda" and not triton_runs_on(accelerator.device):
+            raise ValueError("compiling needs Triton, a C compiler and a GPU from Volta on: leave out --compile")
         self.task, self.recipe, self.accelerator = task, task.recipe, accelerator
         self.network = copy.deepcopy(task.network).train()
         task.network.eval()
         task.prepare(self.network, accelerator.device, checkpointing, compiled)
         self.wrapped = accelerator.prepare(self.network)
         self.weights = {
-            name.replace("_checkpoint_wrapped_module.", ""): weight
-            for name, weight in self.network.named_parameters()
-            if weight.requires_grad
+            unwrapped_name(name): weight for name, weight in self.network.named_parameters() if weight.requires_grad
         }
         self.averages = {name: weight.detach().clone() for name, weight in self.weights.items()}
         self.optimizers = build_optimizers(self.weights, self.recipe)
@@ -82,7 +87,7 @@ class Trainer:
         self.steps_done += 1
         with torch.no_grad():
             decay = min(self.recipe.ema_decay, self.steps_done / (self.steps_done + 9))  # soon forgets the start
-            torch._foreach_lerp_(list(self.averages.values()), list(self.weights.values()), 1 - decay)
+            lerp_all_(list(self.averages.values()), list(self.weights.values()), 1 - decay)
         return metrics
 
     def state(self) -> dict[str, Tensor]:

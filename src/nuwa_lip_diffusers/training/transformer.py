@@ -41,7 +41,7 @@ class TransformerNetwork(nn.Module):
         seen = blank(pixels, batch.mask).to(text_states.dtype)
         context = self.transformer(inputs, cell_mask, seen, text_states, stage="encode")
         loss = hole_loss(self.transformer(inputs, cell_mask, context, stage="decode"), targets, cell_mask)
-        if not (self.hint_weight and self.training):
+        if context.slot_hints is None or not (self.hint_weight and self.training):
             return {"objective": loss, "loss": loss}
         guesses = self.hint_head(context.slot_hints[:, 0]).float()
         colours = F.adaptive_avg_pool2d(pixels, targets.shape[-1]).flatten(2).mT
@@ -104,15 +104,12 @@ class TransformerTask(TrainingTask):
     def save(self, folder: Path, facts: Mapping[str, str]) -> None:
         pipeline = self.pipeline.to("cpu")
         if self.recipe.lora_rank:
+            if self.lineage.base_model:  # the adapter records it, and the pipeline knows only the cache's folder
+                pipeline.register_to_config(_name_or_path=self.lineage.base_model)
             pipeline.save_lora_weights(folder, get_peft_model_state_dict(pipeline.transformer))
-            pipeline.fuse_lora()
-            pipeline.unload_lora_weights()
         pipeline.provenance = self.lineage.provenance
-        pipeline.register_to_config(card=self.lineage.facts)
+        pipeline.register_to_config(card=self.lineage.provenance.facts)
         pipeline.mark_fine_tuned(self.lineage.base_model, summary=self.lineage.summary, **facts)
-        for part in (pipeline, *pipeline.components.values()):
-            if "_name_or_path" in getattr(part, "_internal_dict", ()):  # a local path has no place in a shared model
-                part.register_to_config(_name_or_path=self.lineage.base_model or "")
         pipeline.save_pretrained(folder)
         self.lineage.copy_vqgan_card(folder / "vqvae")
 

@@ -127,6 +127,6 @@ class VQGANTask(TrainingTask):
 
     def save(self, folder: Path, facts: Mapping[str, str]) -> None:
         vqvae = self.network.vqvae.cpu()
-        vqvae.register_to_config(codebook_id=vqvae.fingerprint(), _name_or_path=self.lineage.base_model or "")
+        vqvae.register_to_config(codebook_id=vqvae.fingerprint())
         vqvae.save_pretrained(folder)
         self.lineage.write_vqgan_card(folder, vqvae.config.codebook_id, facts)
