@@ -119,7 +119,7 @@ def test_ambiguous_masks_say_why(photo, rgb, hole):
         (rgb, read_photo(hole), "swapped"),
         (smooth, read_photo(hole), "swapped"),
         (np.dstack([rgb, ~hole * np.uint8(255)]), photo, "photo with transparent parts"),
-        (paint(hole, (0, 0, 0, 0), (0, 0, 0, 255)), photo, "black with a transparent part"),
+        (paint(hole, (0, 0, 0, 0), (0, 0, 0, 255)), photo, "has a transparent part"),
         (paint(hole, (255, 0, 0), 255), photo, "no black"),
         (hole[:, :48], photo, "48 x 48 and the photo is 64 x 48"),
         (hole * np.nan, photo, "NaN"),

@@ -267,7 +267,6 @@ def test_a_jpeg_keeps_its_quality(tmp_path, picture, mode, quality, subsampling)
         (Photo(np.zeros((8, 8, 4), np.uint8), "CMYK"), "out.png", "CMYK"),
         (Photo(np.zeros((8, 8, 4), np.uint8), "RGBA"), "out.jpg", "transparency"),
         (Photo(deep(3), "RGB"), "out.webp", "16 bits"),
-        (Photo(deep(2), "LA"), "out.tif", "use .png"),
         (Photo(deep(3), "RGB"), "out.txt", "must end in"),
     ],
 )
@@ -312,5 +311,5 @@ def test_resizing_matches_pillow(rgb):
 
 
 def test_photos_need_no_torch():
-    code = "import sys, nuwa_lip_diffusers.cli.folders; sys.exit('torch' in sys.modules)"
+    code = "import sys, nuwa_lip_diffusers.cli.folders, nuwa_lip_diffusers.photos; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

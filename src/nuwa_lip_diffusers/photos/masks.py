@@ -1,33 +1,51 @@
-"""Masks as people paint them, read as one boolean hole."""
+"""Masks as people paint them, read as one boolean hole: the marks on a black or empty backdrop."""
 
+import os
 from functools import reduce
 from numbers import Integral
-from typing import Any
 
 import numpy as np
-from scipy import ndimage
+from PIL import Image
 
 from .geometry import grow_hole, scale_hole
-from .photo import Photo
+from .inputs import ImageSource, MaskInput
+from .marks import find_marks
+from .mask_checks import (
+    check_black_backdrop,
+    check_not_a_photo,
+    check_shape,
+    is_backdrop,
+    is_part_of_a_photo,
+    sample,
+)
+from .photo import OVERSHOOT, Photo
 from .pixels import colour_channels, colours_to_rgb, to_unit
-from .sources import decode, is_array, split_batch
+from .sources import decode, is_array, split_batch, to_numpy
 
-SAMPLE_SIDE = 128  # what a mask depicts is judged on about this many pixels a side
+NEAR_BLACK = 1 / 8  # of white
 
 
-def read_mask(source: Any, photo: Photo, grow: int = 0) -> np.ndarray:
-    """bool (H, W) at the photo's size, true in the hole, which `grow` widens by that many of the photo's pixels."""
+def read_mask(source: ImageSource, photo: Photo, grow: int = 0, invert: bool = False) -> np.ndarray:
+    """bool (H, W) at the photo's size, true in the hole, which `grow` widens by that many of the photo's pixels.
+
+    With `invert`, the hole is what the mask leaves black or transparent.
+    """
     if not isinstance(grow, Integral) or grow < 0:
         raise ValueError(f"mask_grow must be a whole number of pixels, 0 or more, not {grow!r}")
     pixels, mode, _ = (source.pixels, source.mode, None) if isinstance(source, Photo) else decode(source, "mask")
-    hole = pixels[..., 0] if pixels.dtype == bool and mode == "L" else _find_hole(pixels, mode, photo)
-    _check_shape(hole.shape[::-1], photo.size)
-    return grow_hole(scale_hole(hole, photo.size), int(grow))
+    if pixels.dtype == bool and mode == "L":
+        marks = pixels[..., 0]
+    else:
+        marks = _read_marks(_as_levels(pixels), mode, photo, invert, isinstance(source, os.PathLike | Image.Image))
+    check_shape((marks.shape[1], marks.shape[0]), photo.size)
+    return grow_hole(scale_hole(~marks if invert else marks, photo.size), int(grow))
 
 
-def read_masks(mask_image: Any, photos: list[Photo], grow: int = 0) -> list[tuple[Photo, np.ndarray]]:
+def read_masks(mask_image: MaskInput, photos: list[Photo], grow: int = 0) -> list[tuple[Photo, np.ndarray]]:
     """Pair photos with holes. One mask serves many photos, and one photo many masks."""
-    masks = list(mask_image) if _is_stack(mask_image, len(photos)) else split_batch(mask_image)
+    masks = split_batch(mask_image)
+    if is_array(mask_image) and mask_image.ndim == 3 and _is_stack(planes := to_numpy(mask_image), len(photos)):
+        masks = list(planes)
     if len(photos) == 1:
         photos = photos * len(masks)
     elif len(masks) == 1:
@@ -37,98 +55,106 @@ def read_masks(mask_image: Any, photos: list[Photo], grow: int = 0) -> list[tupl
     return [(photo, read_mask(mask, photo, grow)) for photo, mask in zip(photos, masks, strict=True)]
 
 
-def _is_stack(source: Any, photos: int) -> bool:
+def _is_stack(planes: np.ndarray, photos: int) -> bool:
     """Whether a 3-D array is (B, H, W), and not one mask with channels."""
-    if not is_array(source) or source.ndim != 3 or source.shape[2] <= 4:
+    if planes.shape[2] <= 4:
         return False
-    return len(source) == photos or len(source) not in (3, 4) or "bool" in str(source.dtype)
+    if len(planes) == photos or len(planes) not in (3, 4) or planes.dtype == bool:
+        return True
+    marked = planes > (0 if planes.min() < -1 - OVERSHOOT else planes.max() / 2)
+    shapes = [plane for plane in marked if plane.any() and not plane.all()]
+    if all((shape ^ shapes[0]).sum() <= 0.1 * shapes[0].sum() for shape in shapes):  # one mark, in some colour
+        return False
+    if len(planes) == 4 and (marked[:3] & ~marked[3]).any():  # as alpha, the last would hide the others
+        return True
+    raise ValueError(
+        f"a mask of shape {planes.shape} could be {len(planes)} masks or one in colour; "
+        "pass mask[:, None] for a batch, or mask[None] for one"
+    )
 
 
-def _check_shape(mask: tuple[int, ...], photo: tuple[int, int]) -> None:
-    def same_shape(width: int, height: int) -> bool:  # up to a pixel of rounding in the smaller of the two
-        return abs(width * photo[1] - height * photo[0]) < max(width, height, *photo)
-
-    if not same_shape(*mask):
-        hint = "; paint it on the photo as a viewer shows it, upright" if same_shape(*mask[::-1]) else ""
-        raise ValueError(
-            f"the mask is {mask[0]} x {mask[1]} and the photo is {photo[0]} x {photo[1]}, another shape{hint}"
-        )
+def _as_levels(pixels: np.ndarray) -> np.ndarray:
+    if pixels.dtype.kind == "f":
+        if not np.isfinite([pixels.min(), pixels.max()]).all():
+            raise ValueError("the mask holds NaN or infinite values")
+        return pixels.astype(np.float32, copy=False)
+    return pixels.view(np.uint8) if pixels.dtype == bool else pixels
 
 
-def _find_hole(pixels: np.ndarray, mode: str, photo: Photo) -> np.ndarray:
-    if pixels.dtype.kind == "f" and not np.isfinite([pixels.min(), pixels.max()]).all():
-        raise ValueError("the mask holds NaN or infinite values")
+def _read_marks(pixels: np.ndarray, mode: str, photo: Photo, invert: bool, is_picture_file: bool) -> np.ndarray:
     colours = colours_to_rgb(to_unit(pixels)) if mode == "CMYK" else colour_channels(pixels, mode)
-    if mode.endswith("A"):
-        opaque = _from_half_peak(pixels[..., -1])
-        if not opaque.all():
-            return _find_strokes(colours, opaque)
-    _check_not_a_photo(_sample(colours), _sample(colour_channels(photo.pixels, photo.mode)))
-    hole = _from_half_peak(_brightness(colours))
-    if hole.all() and np.ptp(_sample(colours), axis=(0, 1)).max() > colours.max() / 4:
+    if mode.endswith("A") and (opaque := _opaque_part(pixels[..., -1])) is not None:
+        if not _is_painted_on_black(colours, opaque, photo):
+            return opaque if invert else _check_strokes(colours, opaque, photo)
+        colours = colours * opaque[..., None]
+    strength = reduce(np.maximum, np.moveaxis(colours, 2, 0))  # many times faster than max(axis=2)
+    low, peak = strength.min().item(), strength.max().item()
+    are_scores = strength.dtype.kind != "u" and low != 0 and (sample(strength) == 0).mean() < 0.01
+    if are_scores and low <= -0.5:  # logits
+        check_not_a_photo(sample(colours).clip(0, 1), photo)
+        return strength > 0
+    if low < 0:  # the overshoot of a resampling filter, or a label that means "ignore"
+        strength, low, peak = strength.clip(0), 0, max(peak, 0)
+    if strength.dtype.kind == "f" and peak < 1 / 512:  # less than one level of 8 bits
+        return np.zeros(strength.shape, bool)
+    if peak > NEAR_BLACK * (white := _white(strength, peak)):
+        check_not_a_photo(sample(colours), photo)
+    if low >= peak / 2:
+        return np.full(strength.shape, _is_all_hole(colours, peak, white, is_picture_file))
+    marks = strength >= 0.5 if are_scores and white == 1 and low < NEAR_BLACK else find_marks(strength)
+    check_black_backdrop(colours, marks)
+    return marks
+
+
+def _white(strength: np.ndarray, peak: float) -> int:
+    if peak <= 1 + OVERSHOOT:
+        return 1
+    return 65535 if strength.dtype == np.uint16 or peak > 255 * (1 + OVERSHOOT) else 255
+
+
+def _is_all_hole(colours: np.ndarray, peak: float, white: int, is_picture_file: bool) -> bool:
+    """For a mask with no marks that stand out: whether it is bright all over, or dark all over."""
+    if peak <= NEAR_BLACK * white:
+        return False
+    if np.ptp(colours, axis=(0, 1)).max() > peak / 8:
         raise ValueError("the mask has no black, so all of the photo would be repainted; paint the hole on black")
-    return hole
+    if peak < white / 2 or (peak == 1 and is_picture_file and colours.dtype.kind == "u"):
+        raise ValueError(
+            f"the mask is {peak:g} all over, which could mean all of the photo or none; make it white or black"
+        )
+    return True
 
 
-def _find_strokes(colours: np.ndarray, opaque: np.ndarray) -> np.ndarray:
-    """The hole of a partly transparent mask: its strokes, whatever their colour."""
+def _opaque_part(alpha: np.ndarray) -> np.ndarray | None:
+    """None if no part is much more transparent than another."""
+    low, peak = alpha.min().item(), alpha.max().item()
+    if peak <= 0:
+        return np.zeros(alpha.shape, bool)
+    if low > 0.75 * peak:
+        return None
+    if low < peak / 2 and not (marks := find_marks(alpha)).all():
+        return marks
+    return alpha > (low + peak) / 2
+
+
+def _is_painted_on_black(colours: np.ndarray, opaque: np.ndarray, photo: Photo) -> bool:
+    """Whether the mask is an ordinary one, with some of its black backdrop missing."""
+    if sample(opaque).mean() <= 0.5 or is_backdrop(~opaque) or is_part_of_a_photo(colours, opaque, photo):
+        return False
+    brightness = sample(colours).max(axis=2)[sample(opaque) > 0]
+    peak = brightness.max()
+    return bool(peak > NEAR_BLACK * _white(colours, peak) and np.median(brightness) <= NEAR_BLACK * peak)
+
+
+def _check_strokes(colours: np.ndarray, opaque: np.ndarray, photo: Photo) -> np.ndarray:
+    """The opaque part, if it is plainly strokes on an empty layer."""
     if not opaque.any():
         return opaque
-    advice = "paint the hole white on black, or as strokes on an empty layer"
-    shown = _sample(opaque) > 0
-    visible = _sample(colours) * shown[..., None]
-    if _is_picture(visible):
-        raise ValueError(f"the mask looks like a photo with transparent parts, and either could be the hole; {advice}")
-    brightness = _brightness(visible)[shown]
-    if shown.mean() <= 0.5 or brightness.min() > brightness.max() / 8:
-        return opaque
-    if brightness.max() > 0:  # painted on black, with some of the backdrop missing
-        return _from_half_peak(_brightness(colours) * opaque)
-    if opaque[[0, -1]].all() and opaque[:, [0, -1]].all():
-        raise ValueError(f"the mask is black with a transparent part, and either could be the hole; {advice}")
+    is_photo = is_part_of_a_photo(colours, opaque, photo)
+    if is_photo or not is_backdrop(~opaque):
+        raise ValueError(
+            f"the mask {'looks like a photo with transparent parts' if is_photo else 'has a transparent part'}, and "
+            "either part could be the hole. To repaint what is transparent, pass --invert-mask, or in Python "
+            'ImageOps.invert(mask.getchannel("A")); to repaint the rest, paint it white on black'
+        )
     return opaque
-
-
-def _brightness(colours: np.ndarray) -> np.ndarray:
-    return reduce(np.maximum, np.moveaxis(colours, 2, 0))  # many times faster than max(axis=2)
-
-
-def _from_half_peak(strength: np.ndarray) -> np.ndarray:
-    hole, row_peaks = np.zeros(strength.shape, bool), strength.max(axis=1)
-    if (peak := row_peaks.max().item()) > 0:
-        half = peak / 2 if isinstance(peak, float) else (peak + 1) // 2
-        rows = row_peaks >= half  # the other rows stay unwritten, and so take no memory
-        hole[rows] = strength[rows] >= half
-    return hole
-
-
-def _sample(pixels: np.ndarray) -> np.ndarray:
-    rows, columns = (max(1, length // SAMPLE_SIDE) for length in pixels.shape[:2])
-    return pixels[::rows, ::columns].astype(np.float32)
-
-
-def _check_not_a_photo(mask: np.ndarray, photo: np.ndarray) -> None:
-    """Both are samples, (H, W, C)."""
-    advice = "a mask is white, or one colour, where to repaint and black elsewhere"
-    is_picture, shaded = _is_picture(mask), _mid_tones(mask).mean() > 0.3
-    if (is_picture or shaded) and _mid_tones(photo).mean() < 0.02 and photo.min() < photo.max() / 8:
-        raise ValueError(f"the mask looks like a photo and the image like a mask: are they swapped? {advice}")
-    if is_picture or (shaded and np.array_equal(mask, photo)):
-        raise ValueError(f"the mask looks like a photo; {advice}")
-
-
-def _mid_tones(sample: np.ndarray) -> np.ndarray:
-    brightness = _brightness(sample)
-    return (brightness > 0.1 * brightness.max()) & (brightness < 0.9 * brightness.max())
-
-
-def _is_picture(sample: np.ndarray) -> bool:
-    """A mask's mid-tones are flat paint or the slopes of soft edges. A photo's are full of small peaks and pits."""
-    if min(sample.shape[:2]) < 3:
-        return False
-    brightness = _brightness(sample)
-    down, across = np.diff(brightness, axis=0)[:, 1:-1], np.diff(brightness, axis=1)[1:-1]
-    turns = (down[1:] * down[:-1] < 0) | (across[:, 1:] * across[:, :-1] < 0)
-    black = brightness <= 0.04 * brightness.max()
-    inner = _mid_tones(sample) & ~ndimage.maximum_filter(black, 5)  # JPEG rings along a mask's edges
-    return bool((turns & inner[1:-1, 1:-1]).mean() > 0.06 + 0.25 * black.mean())

@@ -3,17 +3,18 @@
 import os
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from ..files import staged
-from . import encoding
 from .decoding import check_size
-from .metadata import Metadata, with_size
+from .encoding import choose_format, encode_pixels
+from .inputs import ImageInput, ImageSource
+from .metadata import COLOUR_KEYS, ENCODING_KEYS, Metadata, exif
+from .pil_image import DescribedImage, to_pil
 from .pixels import colour_channels, colours_to_rgb, from_unit, to_depth, to_unit
-from .sources import decode, split_batch
+from .sources import decode, is_array, split_batch
 
 OVERSHOOT = 0.25  # how far past white a sharp resampling filter may have pushed a float image
 SIGNED_BELOW = -0.15  # a float image that goes below this is in [-1, 1]; above, it is [0, 1] with overshoot
@@ -34,7 +35,7 @@ class Photo:
 
     def to_pil(self) -> Image.Image:
         """A PIL image whose `save` keeps the metadata and the depth. It shows 16-bit colour in 8 bits."""
-        return encoding.to_pil(self.pixels, self.mode, with_size(self.metadata, self.size))
+        return to_pil(self.pixels, self.mode, self._current_metadata())
 
     def to_array(self) -> np.ndarray:
         """float32 (H, W, C) in [0, 1], with the channels of `mode`."""
@@ -51,42 +52,68 @@ class Photo:
         """The photo at (width, height), by Lanczos filtering."""
         if size == self.size:
             return self
-        check_size(*size)
+        check_size(size)
         planes = [
             from_unit(np.asarray(Image.fromarray(to_unit(plane)).resize(size, Image.Resampling.LANCZOS)), plane.dtype)
             for plane in np.moveaxis(self.pixels, 2, 0)
         ]
         return replace(self, pixels=np.stack(planes, axis=2))
 
+    def without_metadata(self) -> "Photo":
+        """The photo with only what its colours need: no date, place, camera, caption or credit."""
+        kept = {key: self.metadata[key] for key in (*COLOUR_KEYS, *ENCODING_KEYS) if key in self.metadata}
+        if "icc_profile" not in kept and (colour_tags := exif.colour_tags(self.metadata.get("exif", b""))):
+            kept["exif"] = colour_tags
+        return replace(self, metadata=kept)
+
     def check_format(self, path: str | os.PathLike[str]) -> str:
         """The format that `save` would write; a ValueError if it cannot hold this photo."""
-        return encoding.choose_format(Path(path), self.pixels, self.mode)
+        return choose_format(Path(path), self.pixels, self.mode, self.metadata)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the file, whole or not at all, in the format that its suffix names."""
         kind = self.check_format(path)
         with staged(path) as draft, draft.open("wb") as file:
-            encoding.encode(file, kind, self.pixels, self.mode, with_size(self.metadata, self.size))
+            encode_pixels(file, kind, self.pixels, self.mode, self._current_metadata(), {})
+
+    def _current_metadata(self) -> Metadata:
+        recorded = self.metadata.get("exif")
+        return self.metadata | {"exif": exif.with_size(recorded, self.size)} if recorded else self.metadata
 
 
-def read_photo(source: Any) -> Photo:
+def read_photo(source: ImageSource) -> Photo:
     """Read one PIL image, Path, array, tensor or Photo."""
     if isinstance(source, Photo):
         return source
     pixels, mode, metadata = decode(source, "image")
-    if isinstance(source, encoding.DescribedImage) and (deep := source.deep_pixels()) is not None:
+    if isinstance(source, DescribedImage) and (deep := source.deep_pixels()) is not None:
         pixels = deep
-    return Photo(_to_known_depth(pixels), mode, metadata)
+    if isinstance(source, os.PathLike) and pixels.dtype not in (np.uint8, np.uint16):
+        _check_file_range(pixels, source)
+    pixels = _to_known_depth(pixels)
+    if pixels.dtype.kind != "f":
+        metadata.pop("float_samples", None)
+    return Photo(pixels, mode, metadata)
 
 
-def read_photos(image: Any) -> list[Photo]:
+def read_photos(image: ImageInput) -> list[Photo]:
     """Read one photo, a list of them, or a (B, H, W, C) or (B, C, H, W) array or tensor."""
-    if getattr(image, "ndim", 0) == 4 and (lowest := float(image.min())) < SIGNED_BELOW and lowest >= -1 - OVERSHOOT:
+    if is_array(image) and image.ndim == 4 and -1 - OVERSHOOT <= float(image.min()) < SIGNED_BELOW:
         image = image / 2 + 0.5  # decided for the whole batch: a bright item alone could pass for [0, 1]
     photos = [read_photo(item) for item in split_batch(image)]
     if not photos:
         raise ValueError("the list of images is empty")
     return photos
+
+
+def _check_file_range(pixels: np.ndarray, path: os.PathLike[str]) -> None:
+    """A file holds whole numbers of up to 16 bits, or has white at 1. To read it as [-1, 1] would be a guess."""
+    low, high = float(pixels.min()), float(pixels.max())
+    if not SIGNED_BELOW <= low <= high <= 65535 or (high > 1 + OVERSHOOT and (pixels % 1).any()):
+        raise ValueError(
+            f"cannot read {os.fspath(path)}: its {pixels.dtype} values run from {low:g} to {high:g}, which does not "
+            "say what is black and white; save it with 16 unsigned bits, or as floats from 0 to 1"
+        )
 
 
 def _to_known_depth(pixels: np.ndarray) -> np.ndarray:
