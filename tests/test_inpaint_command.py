@@ -38,6 +38,7 @@ def inpaint(line, *more):
     return main(["inpaint", *line.split(), *more])
 
 
+@pytest.mark.slow
 def test_the_example_loses_its_rocket(tmp_path):
     files = [str(EXAMPLES / "photo.jpg"), str(EXAMPLES / "mask.png")]
     assert main(["inpaint", *files, "a blue evening sky", "-o", str(tmp_path / "out.png"), "--seed", "0"]) == 0
@@ -140,15 +141,15 @@ def test_a_folder_goes_on_past_bad_files_and_resumes(loads, capsys):
     assert inpaint("photos masks -o out") == 1
     errors = capsys.readouterr().err.splitlines()
     assert "a.jpg: cannot read" in errors[-2] and "no mask for c.webp" in errors[-1]
-    assert os.listdir("out") == ["b.png"]  # noqa: PTH208
+    assert [path.name for path in Path("out").glob("[!.]*")] == ["b.png"]
 
     Path("photos/a.jpg").write_bytes(good)
     Path("c.png").rename("masks/c.png")
-    Path("out/b.png").write_text("finished")
+    finished = Path("out/b.png").read_bytes()
     assert inpaint("photos masks -o out") == 0
-    assert "Wrote 2" in capsys.readouterr().out and Path("out/b.png").read_text() == "finished"
+    assert "Wrote 2" in capsys.readouterr().out and Path("out/b.png").read_bytes() == finished
     assert inpaint("photos masks -o out") == 0 and len(loads) == 2
-    assert inpaint("photos masks -o out --redo") == 0 and pixels("out/b.png").shape == (80, 120, 3)
+    assert inpaint("photos masks -o out --redo") == 0 and Path("out/b.png").read_bytes() != finished
 
 
 def test_a_folder_keeps_each_photos_mode_and_depth(loads):
@@ -157,7 +158,13 @@ def test_a_folder_keeps_each_photos_mode_and_depth(loads):
     Image.fromarray(pixels("photos/b.png")).convert("CMYK").save("photos/print.jpg")
     Path("masks/a.png").rename("photos/mask.png")
     assert inpaint("photos photos/mask.png -o out") == 0
-    assert {path.name for path in Path("out").iterdir()} == {"a.jpg.png", "a.png.png", "b.png", "c.png", "print.tif"}
+    assert {path.name for path in Path("out").glob("[!.]*")} == {
+        "a.jpg.png",
+        "a.png.png",
+        "b.png",
+        "c.png",
+        "print.tif",
+    }
     assert np.array_equal(imagecodecs.png_decode(Path("out/a.png.png").read_bytes())[~HOLE], deep[~HOLE])
     assert np.array_equal(pixels("out/print.tif")[~HOLE], pixels("photos/print.jpg")[~HOLE])
 
@@ -166,7 +173,7 @@ def test_masks_may_lie_beside_their_photos(loads):
     for name in "abc":
         Path(f"masks/{name}.png").rename(f"photos/{name}_mask.png")
     assert inpaint("photos photos -o out --format webp") == 0
-    assert {path.name for path in Path("out").iterdir()} == {"a.webp", "b.webp", "c.webp"}
+    assert {path.name for path in Path("out").glob("[!.]*")} == {"a.webp", "b.webp", "c.webp"}
 
 
 def test_two_masks_for_one_photo_are_not_guessed_between(loads, capsys):
