@@ -1,7 +1,6 @@
 """What the inpaint command does with files. A pipeline that paints the hole in one colour stands in for the model."""
 
 import os
-import resource
 import shutil
 import subprocess
 import sys
@@ -12,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from diffusers.utils import BaseOutput
+from full_disk import nearly_full_disk
 from PIL import Image
 
 from nuwa_lip_diffusers import NuwaLipInpaintPipeline
@@ -70,14 +70,11 @@ def model(tmp_path, monkeypatch):
 
 
 def test_a_full_disk_does_not_cost_the_original(capsys):
-    before, limit = contents(), resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (900, limit[1]))
-    try:
+    before = contents()
+    with nearly_full_disk(900):
         statuses = [
             inpaint(f"{line} --overwrite") for line in ("p/a.jpg m.png -o p/a.jpg", "p m.png -o p --format jpg")
         ]
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, limit)
     assert statuses == [1, 1] and contents() == before and "Wrote 0" in capsys.readouterr().out
 
 

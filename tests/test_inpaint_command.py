@@ -97,6 +97,11 @@ def test_bad_input_gets_one_line_before_the_model_loads(loads, capsys, line, mes
     assert {path: path.read_bytes() for path in Path().rglob("*.*")} == before
 
 
+def test_no_strength_returns_the_photo(loads):
+    assert inpaint("photos/b.png masks/a.png -o out.png --strength 0") == 0
+    assert np.array_equal(pixels("out.png"), pixels("photos/b.png"))
+
+
 def test_an_input_is_replaced_when_told(loads):
     before = pixels("photos/b.png")
     assert inpaint("photos/b.png masks/a.png -o photos/b.png --overwrite") == 0

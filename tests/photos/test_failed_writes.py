@@ -1,11 +1,8 @@
-"""A limit on the size of files stands in for a full disk: both cut a write short."""
-
-import resource
 import stat
-from contextlib import contextmanager
 
 import numpy as np
 import pytest
+from full_disk import nearly_full_disk
 from PIL import Image, ImageFile
 
 from nuwa_lip_diffusers.photos import Photo, read_photo
@@ -18,16 +15,6 @@ ROUTES = {
 }
 
 
-@contextmanager
-def room_for(length):
-    before = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (length, before[1]))
-    try:
-        yield
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, before)
-
-
 @pytest.mark.parametrize(
     ("route", "suffix"), [*((route, suffix) for route in ROUTES for suffix in SUFFIXES), ("pil", "bmp"), ("pil", "gif")]
 )
@@ -37,13 +24,13 @@ def test_a_write_that_falls_short_leaves_the_old_file(tmp_path, rgb, route, suff
     length = path.stat().st_size
     path.write_bytes(b"the original")
     for room in (length // 2, length - 1):
-        with pytest.raises(OSError, match="too large"), room_for(room):
+        with pytest.raises(OSError, match="too large"), nearly_full_disk(room):
             result.save(path)
         assert path.read_bytes() == b"the original" and list(tmp_path.iterdir()) == [path]
 
 
 def test_a_short_write_to_an_open_file_is_reported(tmp_path, rgb):
-    with pytest.raises(OSError, match="too large"), room_for(900), (tmp_path / "out.jpg").open("wb") as file:
+    with pytest.raises(OSError, match="too large"), nearly_full_disk(900), (tmp_path / "out.jpg").open("wb") as file:
         read_photo(rgb).to_pil().save(file)
 
 

@@ -7,7 +7,7 @@ import re
 import sys
 from functools import cache, partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from .numbers import number
 from .placement import add_placement_arguments
@@ -138,7 +138,7 @@ def _mask_and_prompts(arguments: argparse.Namespace) -> tuple[Path | None, str |
     return Path(mask) if mask else None, arguments.prompts or prompt or ""
 
 
-def _pipeline_options(arguments: argparse.Namespace) -> dict[str, object]:
+def _pipeline_options(arguments: argparse.Namespace) -> dict[str, Any]:
     return {name: value for name in PIPELINE_OPTIONS if (value := getattr(arguments, name)) is not None}
 
 
