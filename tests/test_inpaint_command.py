@@ -127,6 +127,7 @@ def test_extend_with_a_mask(loads):
     assert np.array_equal((pixels("out.png")[:, 8:] != pixels("photos/b.png")).any(axis=2), HOLE)
 
 
+@pytest.mark.slow
 def test_a_folder_gives_what_single_runs_give(loads):
     Path("masks/b.png").rename("masks/B_mask.png")
     Path("prompts.csv").write_text("file_name;text\r\na.jpg;a cat\r\nphotos\\b.png;dog\r\nc;\r\n", "utf-8-sig")
@@ -138,6 +139,7 @@ def test_a_folder_gives_what_single_runs_give(loads):
         assert np.abs(difference).max() <= 1  # a batch's convolutions round differently
 
 
+@pytest.mark.slow
 def test_a_folder_goes_on_past_bad_files_and_resumes(loads, capsys):
     good = Path("photos/a.jpg").read_bytes()
     Path("photos/a.jpg").write_bytes(good[:900])
@@ -157,6 +159,7 @@ def test_a_folder_goes_on_past_bad_files_and_resumes(loads, capsys):
     assert inpaint("photos masks -o out --redo") == 0 and Path("out/b.png").read_bytes() != finished
 
 
+@pytest.mark.slow
 def test_a_folder_keeps_each_photos_mode_and_depth(loads):
     deep = np.random.default_rng(0).integers(0, 65536, (80, 120, 4), np.uint16)
     Path("photos/a.png").write_bytes(imagecodecs.png_encode(deep))
