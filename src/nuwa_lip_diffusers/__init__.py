@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from .models import DFVQGANModel, MPS2SModel
     from .photos import Photo, extend_canvas
     from .pipeline import NuwaLipInpaintPipeline, NuwaLipPipelineOutput
+    from .selection import Selector
 
 __all__ = [
     "STARTER",
@@ -20,6 +21,7 @@ __all__ = [
     "NuwaLipInpaintPipeline",
     "NuwaLipPipelineOutput",
     "Photo",
+    "Selector",
     "extend_canvas",
     "load_open_clip",
 ]
@@ -33,6 +35,7 @@ _HOMES = {
     "NuwaLipInpaintPipeline": ".pipeline",
     "NuwaLipPipelineOutput": ".pipeline",
     "Photo": ".photos",
+    "Selector": ".selection",
     "extend_canvas": ".photos",
     "load_open_clip": ".hub.open_clip",
     # Saved pipelines name this module as their models' library, and diffusers looks for the base class here.

@@ -8,9 +8,9 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from . import app, compare, evaluate, inpaint, train
+from . import app, compare, evaluate, inpaint, mask, train
 
-COMMANDS = {"inpaint": inpaint, "app": app, "train": train, "evaluate": evaluate, "compare": compare}
+COMMANDS = {"inpaint": inpaint, "mask": mask, "app": app, "train": train, "evaluate": evaluate, "compare": compare}
 EXTRAS = {"app": "app", "train": "train", "evaluate": "eval", "compare": "eval"}
 
 
