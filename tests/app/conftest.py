@@ -1,9 +1,79 @@
 import os
 import shutil
+import threading
 
 import pytest
-from app.driver import APP, Tab, chromium, free_port, running
-from tiny_stable_diffusion import tiny_stable_diffusion
+from app.driver import APP, Tab, chromium
+from PIL import Image
+
+from nuwa_lip_diffusers import Selector
+from nuwa_lip_diffusers.app.models import Model
+from nuwa_lip_diffusers.app.selecting import SharedSelector
+from nuwa_lip_diffusers.app.server import answering
+from nuwa_lip_diffusers.app.session import Studio
+from nuwa_lip_diffusers.app.sessions import Sessions
+from nuwa_lip_diffusers.app.worker import Worker
+
+
+class HeldModel(Model):
+    """While `may_finish` is clear, a fill stays at its first step. So no test has to race a model."""
+
+    may_finish = threading.Event()
+
+    def fill(self, photo, hole, seeds, options, report):
+        while not self.may_finish.wait(0.02):
+            report(0.25)
+        return super().fill(photo, hole, seeds, options, report)
+
+
+class Clock:
+    now = 0.0
+
+    def __call__(self):
+        return self.now
+
+
+@pytest.fixture(scope="package")
+def shared_studio(tiny):
+    worker, stopped = Worker(), threading.Event()
+
+    def work():
+        while not stopped.is_set():
+            worker.run_next(timeout=0.1)
+
+    thread = threading.Thread(target=work, daemon=True)
+    thread.start()
+    yield Studio([HeldModel("tiny", tiny)], SharedSelector(Selector(), worker), worker)
+    stopped.set()
+    thread.join()
+
+
+@pytest.fixture
+def may_finish():
+    HeldModel.may_finish.set()
+    yield HeldModel.may_finish
+    HeldModel.may_finish.set()
+
+
+@pytest.fixture
+def clock():
+    return Clock()
+
+
+@pytest.fixture
+def server_files(tmp_path_factory):
+    return tmp_path_factory.mktemp("server")
+
+
+@pytest.fixture
+def sessions(shared_studio, server_files, clock, may_finish):
+    return Sessions(shared_studio, server_files, clock)
+
+
+@pytest.fixture
+def url(sessions):
+    with answering(sessions, "127.0.0.1", [0]) as url:
+        yield url
 
 
 @pytest.fixture(scope="package")
@@ -14,48 +84,37 @@ def browser():
         yield browser
 
 
-@pytest.fixture(scope="package")
-def server_files(tmp_path_factory):
-    return tmp_path_factory.mktemp("server")
-
-
-@pytest.fixture(scope="package")
-def url(server_files):
-    """`nuwa-lip app` with the starter. It must leave no file behind."""
-    # Gradio's switch for tests makes it forget a closed tab after a second, and not after an hour.
-    command = ["-m", "nuwa_lip_diffusers.app", "--port", str(free_port())]
-    with running(command, server_files, GRADIO_IS_E2E_TEST="1") as url:
-        yield url
-    assert not list(server_files.glob("nuwa-lip-*"))
-
-
-@pytest.fixture
-def space_url(tmp_path, tiny_folder, letter_tokenizer):
-    """Two tiny models, started as a Space starts them: a copied app.py, set up by the environment alone."""
-    tiny_stable_diffusion(letter_tokenizer).save_pretrained(tmp_path / "diffusion")
-    options, port = f"--model '{tiny_folder}' --model '{tmp_path / 'diffusion'}'", str(free_port())
-    script = shutil.copy(APP / "__main__.py", tmp_path / "app.py")
-    with running([script], tmp_path, NUWA_LIP_APP_OPTIONS=options, GRADIO_SERVER_PORT=port) as url:
-        assert port in url
-        yield url
-
-
 @pytest.fixture
 def new_tab(browser):
     """Whatever a test does, the page may load nothing from another host and its scripts may not fail."""
     tabs = []
 
-    def new_tab(url):
-        tabs.append((Tab(browser, url), url))
-        return tabs[-1][0]
+    def new_tab(url, **options):
+        tabs.append(Tab(browser, url, **options))
+        return tabs[-1]
 
     yield new_tab
-    for tab, url in tabs:
-        tab.page.close()
-        assert [request for request in tab.requests if not request.startswith((url, "data:", "blob:"))] == []
+    for tab in tabs:
+        tab.context.close()
+        assert [request for request in tab.requests if not request.startswith((tab.url, "data:", "blob:"))] == []
         assert tab.script_errors == []
 
 
 @pytest.fixture
-def tab(new_tab, url):
+def tab(url, new_tab):
     return new_tab(url)
+
+
+@pytest.fixture
+def small(tmp_path):
+    """A PNG of 200 x 160."""
+    Image.open(APP / "examples/coffee.jpg").resize((200, 160)).save(tmp_path / "small.png")
+    return tmp_path / "small.png"
+
+
+@pytest.fixture
+def editing(tab, small):
+    """A tab with `small` open, set to make one fill."""
+    tab.set(Number_of_fills=1)
+    tab.open(small)
+    return tab

@@ -1,7 +1,5 @@
 """The real command and a real Chromium, driven as a visitor would. benchmarks/page.py uses them too."""
 
-import base64
-import io
 import os
 import re
 import shutil
@@ -13,14 +11,19 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageCms
+from PIL import Image, ImageCms, ImageOps
 from playwright.sync_api import expect, sync_playwright
 
 import nuwa_lip_diffusers
 
 APP = Path(nuwa_lip_diffusers.__file__).with_name("app")
 PROFILE = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
-PATIENCE_SECONDS = 20
+PATIENCE_SECONDS = 120
+IS_SETTLED = """() => JSON.parse(sessionStorage.outbox ?? '[]').length === 0 && stage.ariaBusy === 'false'"""
+READ_COLOUR = """(canvas, [x, y]) => {
+    const {left, top} = canvas.getBoundingClientRect();
+    return [...canvas.getContext("2d").getImageData(x - left, y - top, 1, 1).data];
+}"""
 expect.set_options(timeout=1000 * PATIENCE_SECONDS)
 
 
@@ -58,35 +61,45 @@ def write_phone_photo(path, size, seed=0):
     return path
 
 
+def pixels(path):
+    return np.asarray(ImageOps.exif_transpose(Image.open(path)))
+
+
+def changed(before, after):
+    return (np.atleast_3d(before) != np.atleast_3d(after)).any(axis=2)
+
+
 class Tab:
-    def __init__(self, browser, url, width=1280, height=1000):
-        self.page = browser.new_page(viewport={"width": width, "height": height})
+    """Places on the photo are its pixels, (x, y), and are right only while all of it is fitted to the stage."""
+
+    def __init__(self, browser, url, width=1280, height=800, **options):
+        self.context = browser.new_context(viewport={"width": width, "height": height}, **options)
+        self.context.set_default_timeout(1000 * PATIENCE_SECONDS)
+        self.page, self.url = self.context.new_page(), url
         self.requests, self.script_errors = [], []
         self.page.on("request", lambda request: self.requests.append(request.url))
         self.page.on("pageerror", lambda error: self.script_errors.append(error))
+        self.stage, self.note, self.notice = (self.page.locator(name) for name in ("#stage", "#note", "#notice span"))
+        self.activity, self.fills = self.page.locator("#activity"), self.page.locator("#fills button")
         self.page.goto(url)
-        self.canvas, self.note = self.page.locator("#editor canvas"), self.page.locator("#editor .note")
-        self.fills, self.toasts = self.page.locator(".fills img"), self.page.locator(".toast-body")
-        self.button("Open photo").wait_for()
+        expect(self.page.locator("#hint")).not_to_be_empty()
 
     def button(self, name):
-        return self.page.get_by_role("button", name=name, exact=isinstance(name, str))
+        return self.page.get_by_role("button", name=name, exact=True)
 
     def click(self, name):
         self.button(name).click()
 
-    def unfold(self, title):
-        self.click(re.compile(title))
+    def use(self, tool):
+        self.page.get_by_role("radio", name=tool, exact=True).check()
 
-    def set(self, label, value):
-        box = self.page.get_by_label(label).first
-
-        def holds_value():  # Gradio resets a slider that is set within a moment of being unfolded.
-            box.fill(str(value))
-            self.page.wait_for_timeout(150)
-            return box.input_value() == str(value)
-
-        self.wait_until(holds_value)
+    def set(self, **values):
+        """Fields by their labels, with spaces as underscores."""
+        self.page.locator("details").evaluate_all("all => all.forEach(details => details.open = true)")
+        for label, value in values.items():
+            field = self.page.get_by_label(re.compile(f"^\\s*{label.replace('_', '.')}"))
+            is_list = field.evaluate("field => field.matches('select')")
+            field.select_option(label=str(value)) if is_list else field.fill(str(value))
 
     def upload(self, path):
         with self.page.expect_file_chooser() as chooser:
@@ -96,35 +109,53 @@ class Tab:
     def open(self, path):
         self.upload(path)
         expect(self.note).to_contain_text(f"{path.stem},")
+        self.settle()
 
-    def paint(self, *points):
-        """Drag through points given as shares of the photo's width and height."""
-        self.canvas.scroll_into_view_if_needed()
-        box = self.canvas.bounding_box()
-        self.drag(*((box["x"] + x * box["width"], box["y"] + y * box["height"]) for x, y in points))
+    def settle(self):
+        """Wait until every command is answered and the stage shows the outcome."""
+        self.wait_until(lambda: self.page.evaluate(IS_SETTLED))
+
+    def wait_until(self, condition):
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while not condition():
+            assert time.monotonic() < deadline
+            self.page.wait_for_timeout(30)
+
+    def on_screen(self, pixel):
+        size = np.array(re.search(r"(\d+) x (\d+) pixels", self.note.text_content()).groups(), int)
+        box = self.stage.bounding_box()
+        corner, room = np.array([box["x"], box["y"]]), np.array([box["width"], box["height"]])
+        return (corner + room / 2 + (np.add(pixel, 0.5) - size / 2) * (room / size).min()).tolist()
+
+    def point(self, pixel, **options):
+        self.page.mouse.click(*self.on_screen(pixel), **options)
 
     def drag(self, first, *rest):
+        """Through places in the window."""
         self.page.mouse.move(*first)
         self.page.mouse.down()
         for point in rest:
             self.page.mouse.move(*point, steps=3)
         self.page.mouse.up()
 
-    def wait_until(self, condition):
-        deadline = time.monotonic() + PATIENCE_SECONDS
-        while not condition():
-            assert time.monotonic() < deadline
-            self.page.wait_for_timeout(100)
+    def paint(self, *pixels, tool="Brush"):
+        self.use(tool)
+        self.drag(*map(self.on_screen, pixels))
 
-    def painted(self):
-        """bool, at the preview's size."""
-        url = self.canvas.evaluate("canvas => canvas.toDataURL()")
-        return np.asarray(Image.open(io.BytesIO(base64.b64decode(url.partition(",")[2]))))[..., 3] >= 128
+    def colour_at(self, place, layer="photo"):
+        """RGBA, as drawn at a place in the window."""
+        return tuple(self.page.locator(f"#{layer}").evaluate(READ_COLOUR, place))
 
-    def fill(self):
-        before = self.fills.first.get_attribute("src") if self.fills.count() else ""
-        self.click("Fill")
-        expect(self.fills.first).not_to_have_attribute("src", before)
+    def shows_marked(self, *pixels):
+        self.settle()
+        return [self.colour_at(self.on_screen(pixel), "marks")[3] > 127 for pixel in pixels]
+
+    def fill(self, prompt=None):
+        if prompt:
+            self.set(What_to_insert=prompt)
+        self.page.locator("#insert" if prompt else "#remove").click()
+        expect(self.activity).to_be_hidden()
+        self.settle()
 
     def download(self, folder):
         with self.page.expect_download() as download:

@@ -4,7 +4,7 @@ import os
 import shlex
 import sys
 
-from ..cli import main
+from nuwa_lip_diffusers.cli import main  # not relative: the copy is outside the package
 
 if __name__ == "__main__":
     sys.exit(main(["app", *shlex.split(os.environ.get("NUWA_LIP_APP_OPTIONS", "")), *sys.argv[1:]]))

@@ -1,9 +1,11 @@
-"""The sampling options as visitors type them. They are text boxes, because Gradio shows an empty number as 0."""
+"""The sampling options as visitors type them."""
 
 import random
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+
+Options = dict[str, str | float]
+TEXTS = ("prompt", "negative_prompt")
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,7 @@ FOR_EVERY_MODEL = {
     "mask_grow": Number("Widen the hole", int, 0, 1000, "0 pixels"),
 }
 FOR_PIPELINES = {
+    "strength": Number("Strength", float, 0, 1, "1: start afresh"),
     "guidance_scale": Number("Guidance", float, 1, 50),
     "top_k": Number("Top-k", int, 1, 100_000),
     "temperature": Number("Temperature", float, 0, 10),
@@ -37,9 +40,9 @@ FOR_PIPELINES = {
 }
 
 
-def read_options(typed: Mapping[str, str | None]) -> dict[str, Any]:
+def read_options(typed: Mapping[str, str]) -> Options:
     """Empty boxes are left out, so that each model uses its own default. There is always a prompt and a seed."""
     numbers = FOR_EVERY_MODEL | FOR_PIPELINES
-    given = {name: text for name, text in typed.items() if text and text.strip()}
-    options = {name: numbers[name].read(text) if name in numbers else text for name, text in given.items()}
-    return {"prompt": "", "seed": random.randrange(10**6), "mask_grow": 0} | options
+    given = {name: text for name, text in typed.items() if text.strip()}
+    options: Options = {"prompt": "", "seed": random.randrange(10**6), "mask_grow": 0}
+    return options | {name: numbers[name].read(text) if name in numbers else text for name, text in given.items()}

@@ -1,157 +1,191 @@
-"""What the server keeps for one browser tab: the photo, its earlier versions, and the fills on offer."""
+"""One tab's work: a history, and at most one fill under way.
 
-import base64
-import secrets
+Two rules keep work from being lost. Every action adds a step, which Undo takes back. While a fill is under way the
+marks may change but the picture may not, so only the visitor's own Cancel or Undo ends a fill.
+"""
+
+import logging
+import os
 import shutil
-import tempfile
+import textwrap
 import threading
-from dataclasses import dataclass, field, replace
-from itertools import chain
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
-from gradio_client.utils import strip_invalid_filename_characters
+import torch
 
-from ..photos import Photo, extend_canvas
-from ..photos.geometry import Box
-from .patches import apply_patch
-from .previews import decode_strokes, encode_preview, encode_strokes, shrink
+from ..photos import Photo
+from .history import History
+from .marks import paint
+from .models import Model
+from .pictures import new_id
+from .runs import FillRun
+from .selecting import Query, SharedSelector
+from .steps import Selection, Step
+from .worker import Worker
 
-UNDO_STEPS = 20
-INK = "#ff2d75"
+MAX_NOTICE_LENGTH = 200
+MAX_CLICKS = 50  # that refine one selection; the next starts another
 
-
-@dataclass(frozen=True)
-class Picture:
-    """A photo at full size, its preview, and the preview as a file for the browser."""
-
-    photo: Photo
-    preview: Photo
-    file: Path
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Fill:
-    """`picture` previews the whole result, but its photo is only the patch in `box`."""
+class Studio:
+    """What all sessions share."""
 
-    picture: Picture
-    box: Box
-    seed: int
-
-
-@dataclass
-class Version:
-    """The photo after some edits. `strokes` is a layer as a data URL; `added`, bool (H, W), is unfilled new canvas."""
-
-    name: str
-    picture: Picture
-    strokes: str | None = None
-    added: np.ndarray | None = None
-
-    def hole(self, grow: int = 0) -> np.ndarray:
-        painted = decode_strokes(base64.b64decode((self.strokes or "").partition(",")[2]), self.picture.photo, grow)
-        return painted if self.added is None else painted | self.added
+    models: Sequence[Model]
+    selector: SharedSelector
+    worker: Worker
 
 
-@dataclass
 class Session:
-    """Gradio serves the files under `root` to whoever knows their names, so `folder` has one that nobody can guess."""
+    """Its actions are to be called through `perform`."""
 
-    root: Path
-    versions: list[Version] = field(default_factory=list)
-    fills: list[list[Fill]] = field(default_factory=list)  # a list for each model
-    chosen: Fill | None = None
-    stop: threading.Event = field(default_factory=threading.Event)  # of the latest run
+    def __init__(self, studio: Studio, root: Path) -> None:
+        self.id, self.studio, self.folder = new_id(), studio, root / new_id()
+        self.folder.mkdir()
+        self.history = History()
+        self.run: FillRun | None = None
+        self.notice: tuple[str, str] | None = None  # the latest message for the visitor, after an id
+        self.is_downloading = False  # the weights for a selection
+        self._performed: deque[str] = deque(maxlen=1000)
+        self._acting = threading.RLock()
 
-    def __post_init__(self) -> None:
-        self.folder = self.root / secrets.token_hex(16)
+    def perform(self, command_id: str, action: Callable[["Session"], None]) -> None:
+        """Do it once, however often a browser that lost the answer asks. If it fails, only the notice changes."""
+        with self._acting:
+            self.take_fills()
+            if command_id not in self._performed:
+                self._performed.append(command_id)
+                with self.explained():
+                    action(self)
 
-    @property
-    def current(self) -> Version:
-        if not self.versions:
-            raise ValueError("open a photo first")
-        return self.versions[-1]
+    def take_fills(self) -> None:
+        """Add a finished fill to the history. It never waits: during an action, the next call does it."""
+        if not self._acting.acquire(blocking=False):
+            return
+        try:
+            if (run := self.run) is not None and run.offer.done():
+                with self.explained():
+                    self.history.add(self.history.current.filled(run.offer.result(), run.start.marks))
+                    if run.warnings:
+                        self.tell(" ".join(dict.fromkeys(run.warnings)))
+                self.run = None
+        finally:
+            self._acting.release()
 
     def open(self, name: str, photo: Photo, hole: np.ndarray | None = None) -> None:
-        stem = strip_invalid_filename_characters(Path(name).stem, max_bytes=150).strip(". ") or "photo"
-        self._move_to([*self.versions, Version(stem, self.store(photo, shrink(photo)), as_layer(hole))])
+        self.require_idle()
+        self.history.add(Step.opened(name, photo, self.folder, hole))
 
-    def extend(self, strokes: str, left: float, top: float, right: float, bottom: float) -> None:
-        """Add those shares of the photo's width or height. What is painted stays where it is on the photo."""
-        old = self.current
-        old.strokes, (width, height) = strokes, old.picture.photo.size
-        x, y, x2, y2 = (round(pixels) for pixels in (left * width, top * height, right * width, bottom * height))
-        photo, added = extend_canvas(old.picture.photo, x, y, x2, y2)
-        if not added.any():
+    def paint(self, points: Sequence[tuple[int, int]], width: float, erases: bool) -> None:
+        hole = self.history.current.marks.read()
+        paint(hole, points, width, not erases)
+        self.history.add(self.history.current.marked(hole))
+
+    def clear(self) -> None:
+        self.history.add(self.history.current.marked(np.zeros_like(self.history.current.marks.read())))
+
+    def select(self, query: Query, erases: bool) -> None:
+        """Mark what the query finds, or unmark it. A click that follows a selection refines that one."""
+        step, last = self.history.current, self._selection_to_refine(query, erases)
+        if last is not None:
+            step = self._selected(step, replace(last, query=last.query.with_click(query.points[0], erases)))
+        elif erases:
+            step = step.marked(step.marks.read() & ~self._find(step, query))
+        else:
+            step = self._selected(step, Selection(step.marks, query))
+        self.history.add(step)
+
+    def fill(self, count: int, typed: Mapping[str, str]) -> None:
+        self.require_idle()
+        self.run = FillRun(self.history.current, count, typed, self.studio.models, self.studio.worker, self.folder)
+
+    def cancel(self) -> None:
+        if (run := self.run) is not None:
+            run.cancel()
+        self.run = None
+
+    def choose(self, picture_id: str) -> None:
+        """Looking through the fills is not an edit, so the choice holds in every step that has them on offer."""
+        self.require_idle()
+        offer = self.history.current.offer
+        for fill in offer.fills if offer else ():
+            if (picture := fill.picture).id == picture_id:
+                self.history.revise(lambda step: replace(step, picture=picture) if step.offer is offer else step)
+
+    def extend(self, shares: tuple[float, float, float, float]) -> None:
+        """Add those shares of the picture's width or height to its left, top, right and bottom."""
+        self.require_idle()
+        step = self.history.current
+        pixels = [round(share * length) for share, length in zip(shares, step.picture.size * 2, strict=True)]
+        if not any(pixels):
             raise ValueError("choose a side to extend")
-        painted, inside = np.zeros_like(added), np.s_[y : y + height, x : x + width]
-        painted[inside] = replace(old, added=None).hole()
-        added[inside] = False if old.added is None else old.added
-        self._move_to([*self.versions, Version(old.name, self.store(photo, shrink(photo)), as_layer(painted), added)])
+        self.history.add(step.extended(pixels, self.folder))
 
-    def offer(self, fills: list[list[Fill]]) -> None:
-        self.fills, self.chosen = fills, fills[0][0]
-        self._drop_unused_files()
+    @property
+    def can_undo(self) -> bool:
+        return self.run is not None or self.history.previous is not None
 
-    def keep(self) -> None:
-        if self.chosen is None:
-            raise ValueError("there is no fill to keep yet")
-        picture = replace(self.chosen.picture, photo=self._on_disk(self._result()))
-        self._move_to([*self.versions, Version(self.current.name, picture)])
+    @property
+    def can_redo(self) -> bool:
+        step = self.history.next
+        return step is not None and (self.run is None or step.picture is self.run.start.picture)
 
     def undo(self) -> None:
-        if len(self.versions) < 2:
-            raise ValueError("there is nothing to undo")
-        self._move_to(self.versions[:-1])
+        if self.run is not None and self.history.current is self.run.start:
+            self.cancel()
+        else:
+            self.history.undo()
 
-    def save(self, suffix: str | None) -> Path:
-        """Write the chosen fill, or else the photo as it stands. Without a suffix, in a format that loses nothing."""
-        if self.chosen is None and self.current.added is not None:
-            raise ValueError("the new canvas is still blank; fill it first, or undo")
-        photo = self._result()
-        suffix = suffix or (".tif" if photo.mode == "CMYK" else ".png")
-        path = self.folder / f"{self.current.name}-filled{suffix}"
-        photo.save(path)
-        return path
+    def redo(self) -> None:
+        if self.can_redo:
+            self.history.redo()
 
-    def store(self, photo: Photo, preview: Photo) -> Picture:
-        data, kind = encode_preview(preview)
-        self.folder.mkdir(exist_ok=True)
-        file = self.folder / f"{secrets.token_hex(8)}.{kind}"
-        file.write_bytes(data)
-        return Picture(self._on_disk(photo), self._on_disk(preview), file)
+    def require_idle(self) -> None:
+        if self.run is not None:
+            raise ValueError("a fill is under way; wait for it, or cancel it")
 
     def close(self) -> None:
-        self.stop.set()
+        self.cancel()
         shutil.rmtree(self.folder, ignore_errors=True)
 
-    def _result(self) -> Photo:
-        photo, fill = self.current.picture.photo, self.chosen
-        return apply_patch(photo, fill.box, fill.picture.photo) if fill else photo
+    def tell(self, message: str) -> None:
+        message = textwrap.shorten(message.replace(f"{self.folder}{os.sep}", ""), MAX_NOTICE_LENGTH, placeholder="…")
+        self.notice = new_id(), message[:1].upper() + message[1:] + "." * (not message.endswith((".", "…")))
 
-    def _on_disk(self, photo: Photo) -> Photo:
-        """The photo with its pixels in a nameless file, so that old versions and idle visitors hold no memory."""
-        with tempfile.TemporaryFile(dir=self.root) as file:
-            file.write(np.ascontiguousarray(photo.pixels).data)
-            file.flush()
-            pixels = np.memmap(file, photo.pixels.dtype, "r", shape=photo.pixels.shape)
-        return replace(photo, pixels=np.asarray(pixels))
+    @contextmanager
+    def explained(self) -> Iterator[None]:
+        """Turn what goes wrong into a notice."""
+        try:
+            yield
+        except (MemoryError, torch.OutOfMemoryError):
+            self.tell("the server ran out of memory")
+        except (ValueError, OSError, FloatingPointError) as error:
+            self.tell(str(error))
+        except Exception:
+            logger.exception("An action failed")
+            self.tell("that failed on the server, whose log says why; your work is safe")
 
-    def _move_to(self, versions: list[Version]) -> None:
-        self.stop.set()  # a fill under way belongs to the version that is being left
-        self.versions, self.fills, self.chosen = versions[-1 - UNDO_STEPS :], [], None
-        self._drop_unused_files()
+    def _selection_to_refine(self, query: Query, erases: bool) -> Selection | None:
+        last = self.history.current.selection
+        if last is None or not query.points or len(last.query.points + last.query.exclude) >= MAX_CLICKS:
+            return None
+        x, y = query.points[0]
+        is_being_filled = self.run is not None and last is self.run.start.selection
+        return None if is_being_filled or (erases and last.before.read()[y, x]) else last
 
-    def _drop_unused_files(self) -> None:
-        used = {old.picture.file for old in self.versions} | {fill.picture.file for fill in chain(*self.fills)}
-        for path in set(self.folder.iterdir()) - used:
-            if path.is_file():  # a folder holds a download that is being written
-                path.unlink(missing_ok=True)
+    def _selected(self, step: Step, selection: Selection) -> Step:
+        return step.marked(selection.before.read() | self._find(step, selection.query), selection)
 
-
-def as_layer(hole: np.ndarray | None) -> str | None:
-    return None if hole is None else data_url(encode_strokes(hole, INK), "png")
-
-
-def data_url(data: bytes, kind: str) -> str:
-    return f"data:image/{kind};base64,{base64.b64encode(data).decode()}"
+    def _find(self, step: Step, query: Query) -> np.ndarray:
+        self.is_downloading = self.studio.selector.needs_download(query)
+        try:
+            return self.studio.selector.select(step.picture, query)
+        finally:
+            self.is_downloading = False
