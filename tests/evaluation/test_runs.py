@@ -104,7 +104,7 @@ def test_blocks_leave_the_means_as_they_are(photos, tmp_path, monkeypatch):
     whole = evaluate(photos, [], tmp_path / "report", SMALL).results[1].metrics
     monkeypatch.setattr(summary, "BLOCK", 4)
     in_blocks = evaluate(photos, [], tmp_path / "report", SMALL).results[1].metrics
-    for name in summary.MEANS:
+    for name in ("clip_score", "lpips", "psnr", "outside_change", "seam_step", "seconds"):
         assert in_blocks[name].value == pytest.approx(whole[name].value)
 
 

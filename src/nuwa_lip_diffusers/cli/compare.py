@@ -18,4 +18,4 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from ..evaluation import model_methods
 
-    return write_report(arguments, model_methods(arguments.model, arguments.device))
+    return write_report(arguments, model_methods(arguments.model, arguments.device, arguments.dtype))

@@ -1,10 +1,12 @@
-"""Measure a model's picture quality on captioned photos, beside a classical fill."""
+"""Measure a model's picture quality on your photos, beside classical fills."""
 
 import argparse
 import sys
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+from .placement import add_placement_arguments
 
 if TYPE_CHECKING:
     from ..evaluation import Method
@@ -18,6 +20,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     mode = parser.add_mutually_exclusive_group()
     mode.add_argument("--shuffled-captions", action="store_true", help="also fill with other photos' captions")
     mode.add_argument("--autoencoder", action="store_true", help="study the DF-VQGAN alone, as the paper does")
+    mode.add_argument(
+        "--retouching",
+        dest="mode",
+        action="store_const",
+        const="retouching",
+        help="removals on large photos, scored at full size",
+    )
+    mode.add_argument(
+        "--insertion",
+        dest="mode",
+        action="store_const",
+        const="insertion",
+        help="everyday nouns on large photos, named by classifiers",
+    )
     sampling = parser.add_argument_group("sampling (default: the model's own)")
     for name, kind in SAMPLING_OPTIONS.items():
         sampling.add_argument(f"--{name.replace('_', '-')}", type=kind, metavar="N")
@@ -35,9 +51,10 @@ def add_report_arguments(parser: argparse.ArgumentParser) -> None:
     add("--seed", type=int, default=0, metavar="N", help="for masks and sampling (default: 0)")
     add("--half", choices=("tune", "report"), help="use every other photo: choose on one half, report on the other")
     add("--limit", type=int, metavar="N", help="use this many photos at most")
-    add("--rows", type=int, default=24, metavar="N", help="photos shown on the page (default: 24)")
+    add("--rows", type=int, default=24, metavar="N", help="cases shown on the page (default: 24)")
     add("--inception", type=Path, metavar="FILE", help="pt_inception-2015-12-05-6726825d.pth, which FID needs")
-    add("--device", help="such as cpu or cuda:1 (default: the best there is)")
+    add_placement_arguments(parser)
+    parser.set_defaults(mode=None)
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -48,9 +65,13 @@ def run(arguments: argparse.Namespace) -> int:
     from ..evaluation import autoencoder_methods, model_methods
 
     if arguments.autoencoder:
-        return write_report(arguments, autoencoder_methods(arguments.model, arguments.device), floor=False)
+        return write_report(
+            arguments, autoencoder_methods(arguments.model, arguments.device, arguments.dtype), floor=False
+        )
     shuffled = arguments.shuffled_captions
-    return write_report(arguments, model_methods([arguments.model], arguments.device, shuffled=shuffled, **options))
+    return write_report(
+        arguments, model_methods([arguments.model], arguments.device, arguments.dtype, shuffled=shuffled, **options)
+    )
 
 
 def write_report(arguments: argparse.Namespace, methods: Iterable["Method"], floor: bool = True) -> int:
@@ -59,7 +80,9 @@ def write_report(arguments: argparse.Namespace, methods: Iterable["Method"], flo
 
     shapes = (arguments.shape,) if arguments.shape else Protocol.shapes
     area = PAPER_AREAS[arguments.masks]
-    protocol = Protocol(arguments.size, area, shapes, arguments.seed, arguments.half, arguments.limit)
+    protocol = Protocol(
+        arguments.size, area, shapes, arguments.seed, arguments.half, arguments.limit, arguments.mode or "captions"
+    )
     extras = {name: getattr(arguments, name) for name in ("images", "inception", "device", "rows")}
     report = evaluate(arguments.data, methods, arguments.output, protocol, floor=floor, **extras)
     print(report.to_markdown())

@@ -11,11 +11,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..models import DFVQGANModel, blank
+from ..models import DFVQGANModel, blank, to_pictures
 from ..models.defect_free import shrink_mask
 from ..pipeline.loading import load_pipeline
 from .methods import Method, describe, locate
-from .scorers import to_pixels
+from .scorers import stack_pixels
 
 NOTE = "These variants are one model with parts switched at inference, not retrained."
 
@@ -50,9 +50,9 @@ VARIANTS: dict[str, Decoder] = {
 }
 
 
-def autoencoder_methods(model: str, device: str | None = None) -> list[Method]:
+def autoencoder_methods(model: str, device: str | None = None, dtype: str | None = None) -> list[Method]:
     """A method for each of `VARIANTS`, from the DF-VQGAN of a pipeline."""
-    vqvae = getattr(load_pipeline(locate(model), device), "vqvae", None)
+    vqvae = getattr(load_pipeline(locate(model), device, dtype), "vqvae", None)
     if not isinstance(vqvae, DFVQGANModel):
         raise ValueError(f"{model} has no DF-VQGAN to study")
     settings = {"model": model, **describe(vqvae), "note": NOTE}
@@ -64,8 +64,8 @@ def autoencoder_methods(model: str, device: str | None = None) -> list[Method]:
 
 @torch.no_grad()
 def _fill(vqvae: DFVQGANModel, decoder: Decoder, photo: np.ndarray, hole: np.ndarray, *_: object) -> np.ndarray:
-    pixels, mask = to_pixels([photo], vqvae.device), torch.tensor(hole, device=vqvae.device)[None]
+    pixels, mask = stack_pixels([photo], vqvae.device), torch.tensor(hole, device=vqvae.device)[None]
     decoded = decoder(vqvae, pixels.to(vqvae.dtype), mask)[0].float()
     if not decoded.isfinite().all():
         raise FloatingPointError(f"The vqvae gave values that are not finite in {vqvae.dtype}.")
-    return ((decoded.clamp(-1, 1) + 1) * 127.5).round().byte().permute(1, 2, 0).cpu().numpy()
+    return to_pictures(decoded).cpu().numpy()

@@ -9,21 +9,33 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from PIL import Image
 
 from ..files import staged
-from .report import METRICS, Report
+from ..photos.geometry import bounding_box, frame_of
+from .report import Report
 from .store import Entry, MethodOutputs, Store
 
 QUALITY = 92  # high enough to leave a seam as it is
+SURROUNDINGS = 48  # pixels shown around a hole in a large photo
 
 
-def write_page(report: Report, store: Store, albums: Sequence[MethodOutputs], entries: Sequence[Entry]) -> None:
+def write_page(report: Report, store: Store, all_outputs: Sequence[MethodOutputs], entries: Sequence[Entry]) -> None:
     environment = Environment(loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined)
     environment.filters["data_uri"] = _data_uri
+    environment.globals["shown_part"] = _whole if report.data["mode"] == "captions" else _near_hole
     parts = environment.get_template("page.html").generate(
-        report=report, metrics=METRICS.values(), store=store, albums=albums, entries=entries
+        report=report, metrics=report.metrics.values(), store=store, all_outputs=all_outputs, entries=entries
     )
     # A file name that is not UTF-8 must not cost the whole report.
     with staged(store.folder / "index.html") as draft, draft.open("w", encoding="utf-8", errors="replace") as file:
         file.writelines(parts)
+
+
+def _whole(hole: np.ndarray) -> tuple[slice, slice]:
+    return frame_of(hole).slices
+
+
+def _near_hole(hole: np.ndarray) -> tuple[slice, slice]:
+    box = bounding_box(hole) or frame_of(hole)
+    return box.grown(SURROUNDINGS).within(frame_of(hole)).slices
 
 
 def _data_uri(picture: np.ndarray) -> str:

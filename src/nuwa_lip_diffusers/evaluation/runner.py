@@ -16,12 +16,13 @@ from ..pipeline.loading import best_device
 from .cases import Protocol, read_cases
 from .costs import measure_costs
 from .inception import check_weights
-from .methods import Method, classical_fill
+from .methods import Method, classical_fill, patch_fill
 from .page import write_page
-from .report import Report
-from .scorers import Scorers, Truth, load_scorers
+from .report import MODE_METRICS, Report
+from .scorers import Scorers, load_scorers
 from .store import Entry, MethodOutputs, Store, with_wrong_captions
 from .summary import summarise
+from .truth import Truth
 
 progress = partial(tqdm, unit="photo", disable=None, leave=False)
 
@@ -40,7 +41,7 @@ def evaluate(
 ) -> Report:
     """Write metrics.json and index.html into `output`, using whatever an earlier run finished there.
 
-    Differences are taken from the first of `methods`. `floor` adds the classical fill, and `rows` photos are shown.
+    Differences are taken from the first of `methods`. `floor` adds the classical fills, and `rows` cases are shown.
     """
     data, output, protocol = os.fspath(data), Path(output), protocol or Protocol()
     if output.resolve().is_relative_to(Path(data).expanduser().resolve()):
@@ -53,16 +54,17 @@ def evaluate(
     entries, skipped = _read(data, images, protocol, store)
 
     # Nothing else is in memory while a method paints: `map` lets go of each in turn, and the judges come last.
-    floors = [_paint(store, entries, classical_fill())] if floor else []
-    albums = [*map(partial(_paint, store, entries), methods), *floors]
-    scorers = load_scorers(torch.device(device or best_device()), inception)
-    _score(store, entries, [store.originals, *albums], scorers)
+    peers = [classical_fill(), patch_fill() if protocol.mode == "retouching" else None] if floor else []
+    floors = [_paint(store, entries, peer) for peer in peers if peer]
+    all_outputs = [*map(partial(_paint, store, entries), methods), *floors]
+    scorers = load_scorers(protocol.mode, torch.device(device or best_device()), inception)
+    _score(store, entries, [store.originals, *all_outputs], scorers)
 
     facts = {"source": data, "photos": len(entries), "mean_hole_area": float(np.mean([e.area for e in entries]))}
-    results = summarise(entries, store.originals, albums, scorers)
+    results = summarise(entries, store.originals, all_outputs, scorers, MODE_METRICS[protocol.mode])
     report = Report(facts | asdict(protocol), results, scorers.missing, skipped)
     report.save(output / "metrics.json")
-    write_page(report, store, albums, entries[:rows])
+    write_page(report, store, all_outputs, entries[:rows])
     return report
 
 
@@ -78,8 +80,8 @@ def _read(data: str, images: Path | None, protocol: Protocol, store: Store) -> t
 def _paint(store: Store, entries: list[Entry], method: Method) -> MethodOutputs:
     if method.wrong_captions and len({entry.caption for entry in entries}) < 2:
         raise ValueError("shuffling the captions needs at least two that differ")
-    album = store.album(method)
-    waiting = [entry for entry in entries if not album.path(entry).exists()]
+    outputs = store.outputs_of(method)
+    waiting = [entry for entry in entries if not outputs.path(entry).exists()]
     for entry in progress(waiting, method.name):
         photo = store.originals.picture(entry) if method.sees_hole else store.blanked(entry)
         prompt = entry.wrong_caption if method.wrong_captions else entry.caption
@@ -88,19 +90,19 @@ def _paint(store: Store, entries: list[Entry], method: Method) -> MethodOutputs:
             fill()  # a first call also pays for setting up
         with measure_costs(method.device) as costs:
             picture = fill()
-        album.add_picture(entry, picture, costs)
-    return album
+        outputs.add_picture(entry, picture, costs)
+    return outputs
 
 
 @torch.no_grad()
-def _score(store: Store, entries: list[Entry], albums: list[MethodOutputs], scorers: Scorers) -> None:
+def _score(store: Store, entries: list[Entry], all_outputs: list[MethodOutputs], scorers: Scorers) -> None:
     for entry in progress(entries, "Scoring"):
-        found = [(album, album.scores(entry)) for album in albums]
-        waiting = [(album, scores) for album, scores in found if scorers.by_name.keys() - scores.keys()]
+        found = [(outputs, outputs.scores(entry)) for outputs in all_outputs]
+        waiting = [(outputs, scores) for outputs, scores in found if scorers.by_name.keys() - scores.keys()]
         if not waiting:
             continue
-        truth = Truth(store.originals.picture(entry), store.holes.picture(entry), entry.caption)
-        pictures = [album.picture(entry) for album, _ in waiting]
+        truth = Truth(store.originals.picture(entry), store.holes.picture(entry), entry.caption, entry.blemish)
+        pictures = [outputs.picture(entry) for outputs, _ in waiting]
         verdicts = [scorer(pictures, truth) for scorer in scorers.by_name.values()]
-        for (album, scores), *news in zip(waiting, *verdicts, strict=True):
-            album.set_scores(entry, dict(ChainMap(*news, scores)))
+        for (outputs, scores), *news in zip(waiting, *verdicts, strict=True):
+            outputs.set_scores(entry, dict(ChainMap(*news, scores)))

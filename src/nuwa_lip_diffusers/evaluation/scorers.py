@@ -1,9 +1,8 @@
-"""What is measured on each picture. Pictures are uint8 (S, S, 3), and holes bool (S, S)."""
+"""The scorers of each mode, and those that need no more than a few lines."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -11,30 +10,20 @@ from huggingface_hub.errors import EntryNotFoundError
 from PIL import Image
 from skimage.metrics import peak_signal_noise_ratio
 from torch import Tensor
-from transformers import CLIPImageProcessorPil, CLIPModel, CLIPTokenizer
+from transformers import CLIPModel, CLIPTokenizer
 
 from ..hub.open_clip import DEFAULT_CLIP, load_open_clip
+from ..models import to_pixels
 from ..models.lpips import LPIPS, load_lpips
 from ..pipeline.prompts import tokenize
+from .cases import Mode
 from .inception import WEIGHTS_URL, Inception
+from .naming import DETECTOR, clip_namer, detector_namer, naming_scorer
+from .retouching import around_the_hole, for_removals, score_retouching
+from .truth import Scorer, Scores, Truth, clip_input
 
 BEST_PSNR = 100.0  # stands for the infinity of an exact copy, which would swallow a mean
 LPIPS_PIXELS = 8 * 256**2  # in one batch; VGG's features take about 1 kB a pixel
-
-Scores = dict[str, Any]  # floats, NaN where a metric does not apply, and feature vectors
-
-
-@dataclass(frozen=True)
-class Truth:
-    """What pictures are held against."""
-
-    photo: np.ndarray
-    hole: np.ndarray
-    caption: str
-
-
-# All methods' pictures of one photo go together, so that the networks read the photo and the caption once.
-Scorer = Callable[[Sequence[np.ndarray], Truth], list[Scores]]
 
 
 @dataclass
@@ -44,21 +33,30 @@ class Scorers:
     by_name: dict[str, Scorer] = field(default_factory=lambda: {"psnr": score_pixels})
     missing: dict[str, str] = field(default_factory=dict)
 
+    def add(self, metrics: list[str], load: Callable[[], Scorer], source: str | None = None) -> None:
+        """If the weights from `source` cannot be had, the `metrics` that it would give are missing."""
+        try:
+            self.by_name[metrics[0]] = load()
+        except (OSError, EntryNotFoundError) as error:
+            self.missing |= dict.fromkeys(metrics, f"{source} did not load: {error}" if source else str(error))
 
-def load_scorers(device: torch.device, inception: Path | None) -> Scorers:
+
+def load_scorers(mode: Mode, device: torch.device, inception: Path | None) -> Scorers:
     scorers = Scorers()
-    try:
-        scorers.by_name["clip_score"] = clip_scorer(*load_open_clip(), device)
-    except (OSError, EntryNotFoundError) as error:
-        scorers.missing |= dict.fromkeys(["clip_score", "clip_distance"], f"{DEFAULT_CLIP} did not load: {error}")
-    try:
-        scorers.by_name["lpips"] = lpips_scorer(load_lpips(), device)
-    except OSError as error:
-        scorers.missing["lpips"] = str(error)
-    if inception is None:
-        scorers.missing["fid"] = f"pass --inception with the file from {WEIGHTS_URL}"
+    if mode == "retouching":
+        scorers.by_name["detail_ratio"] = around_the_hole(score_retouching)
+        scorers.add(["lpips"], lambda: for_removals(around_the_hole(lpips_scorer(load_lpips(), device)), "lpips"))
+    elif mode == "insertion":
+        by_clip, by_detr = (["named_by_" + judge, "invented_by_" + judge] for judge in ("clip", "detr"))
+        scorers.add(by_clip, lambda: naming_scorer("clip", clip_namer(*load_open_clip(), device)), DEFAULT_CLIP)
+        scorers.add(by_detr, lambda: naming_scorer("detr", detector_namer(device)), DETECTOR)
     else:
-        scorers.by_name["inception_features"] = inception_scorer(Inception.load(inception, device), device)
+        scorers.add(["clip_score", "clip_distance"], lambda: clip_scorer(*load_open_clip(), device), DEFAULT_CLIP)
+        scorers.add(["lpips"], lambda: lpips_scorer(load_lpips(), device))
+        if inception is None:
+            scorers.missing["fid"] = f"pass --inception with the file from {WEIGHTS_URL}"
+        else:
+            scorers.by_name["inception_features"] = inception_scorer(Inception.load(inception, device), device)
     return scorers
 
 
@@ -82,14 +80,11 @@ def seam_step(picture: np.ndarray, hole: np.ndarray) -> float:
 
 
 def clip_scorer(clip: CLIPModel, tokenizer: CLIPTokenizer, device: torch.device) -> Scorer:
-    config: Any = clip.config
-    side = config.vision_config.image_size
-    prepare = CLIPImageProcessorPil(size={"shortest_edge": side}, crop_size={"height": side, "width": side})
     clip.to(device)
 
     def score(pictures: Sequence[np.ndarray], truth: Truth) -> list[Scores]:
-        ids = tokenize(tokenizer, [truth.caption], config.text_config, warn=False)
-        pixels = prepare([Image.fromarray(picture) for picture in pictures], return_tensors="pt").pixel_values
+        ids = tokenize(tokenizer, [truth.caption], clip.config.text_config, warn=False)
+        pixels = clip_input(clip, [Image.fromarray(picture) for picture in pictures])
         output = clip(input_ids=ids.to(device), pixel_values=pixels.to(device))
         text = output.text_embeds[0].cpu().numpy()
         return [
@@ -108,8 +103,8 @@ def lpips_scorer(lpips: LPIPS, device: torch.device) -> Scorer:
         distances = np.zeros(len(pictures))
         at_once = max(1, LPIPS_PIXELS // truth.hole.size)
         for group in (changed[start : start + at_once] for start in range(0, len(changed), at_once)):
-            pixels = to_pixels([pictures[index] for index in group], device)
-            distances[group] = lpips(pixels, to_pixels([truth.photo], device)).tolist()
+            pixels = stack_pixels([pictures[index] for index in group], device)
+            distances[group] = lpips(pixels, stack_pixels([truth.photo], device)).tolist()
         return [{"lpips": distance} for distance in distances]
 
     return score
@@ -123,9 +118,9 @@ def inception_scorer(inception: Inception, device: torch.device) -> Scorer:
     return score
 
 
-def to_pixels(pictures: Sequence[np.ndarray], device: torch.device) -> Tensor:
-    """(B, 3, S, S) in [-1, 1]."""
-    return torch.from_numpy(np.stack(pictures)).to(device).permute(0, 3, 1, 2) / 127.5 - 1
+def stack_pixels(pictures: Sequence[np.ndarray], device: torch.device) -> Tensor:
+    """(B, 3, H, W) in [-1, 1]."""
+    return to_pixels(torch.from_numpy(np.stack(pictures)).to(device))
 
 
 def _mean_size(differences: np.ndarray) -> float:

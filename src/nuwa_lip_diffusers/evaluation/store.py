@@ -12,7 +12,6 @@ from dataclasses import dataclass, replace
 from importlib.metadata import version
 from itertools import groupby
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -21,7 +20,7 @@ from PIL.PngImagePlugin import PngInfo
 from ..files import staged
 from .cases import Case
 from .methods import Method
-from .scorers import Scores
+from .truth import Scores
 
 PICTURES = "pictures"
 GREY = 128
@@ -36,6 +35,7 @@ class Entry:
     caption: str
     seed: int
     area: float
+    blemish: bool = False
     wrong_caption: str = ""
 
 
@@ -45,7 +45,7 @@ class MethodOutputs:
 
     name: str
     folder: Path
-    settings: Mapping[str, Any]
+    settings: Mapping[str, object]
     wrong_captions: bool = False
 
     def path(self, entry: Entry) -> Path:
@@ -75,7 +75,7 @@ class MethodOutputs:
 
     def set_scores(self, entry: Entry, scores: Scores) -> None:
         with staged(self._scores_path(entry)) as draft:
-            np.savez(draft, **scores)
+            np.savez(draft, allow_pickle=False, **scores)
 
     def _scores_path(self, entry: Entry) -> Path:
         return self.path(entry).with_suffix(".npz")
@@ -91,13 +91,14 @@ class Store:
 
     def add_case(self, case: Case) -> Entry:
         digest = _digest(case.photo.tobytes(), case.hole.tobytes(), json.dumps([case.caption, case.seed]).encode())
-        entry = Entry(f"{case.position:06}-{digest}", case.name, case.caption, case.seed, float(case.hole.mean()))
+        stem = f"{case.position:06}-{digest}"
+        entry = Entry(stem, case.name, case.caption, case.seed, float(case.hole.mean()), case.blemish)
         for album, picture in ((self.holes, case.hole), (self.originals, case.photo)):
             if not album.path(entry).exists():
                 album.add_picture(entry, picture)
         return entry
 
-    def album(self, method: Method) -> MethodOutputs:
+    def outputs_of(self, method: Method) -> MethodOutputs:
         identity = json.dumps([method.name, method.settings, version("nuwa-lip-diffusers")], sort_keys=True)
         label = re.sub(r"[^a-z0-9]+", "-", method.name.lower())[-40:].strip("-")
         folder = self.folder / PICTURES / f"{label}-{_digest(identity.encode())}"
