@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from ..compositing import Edit, Framing, Intent, plan_rounds, plan_single
+from ..compositing.detail import add_detail
 from ..photos import Photo
 from .jobs import Job, plan_batches
 from .painter import Painter
@@ -57,6 +58,8 @@ def fill_canvases(jobs: Sequence[Job], painter: Painter, watch: Watch) -> list[T
 def finish(jobs: Sequence[Job], strength: float, detail: bool, device: torch.device) -> Iterator[Photo]:
     for job in jobs:
         for canvas in job.canvases:
+            if detail and job.edit.paste_back:
+                add_detail(job.edit, canvas.photo, device)
             if share := share_of_original(strength):
                 canvas.fade_to_original(share)
             yield canvas.photo

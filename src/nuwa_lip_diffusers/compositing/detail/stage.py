@@ -1,0 +1,61 @@
+"""Cutting each hole's surroundings from the photo, and writing the detailed fill back."""
+
+import math
+from itertools import chain
+
+import numpy as np
+import torch
+from scipy import ndimage
+
+from ...photos import Photo
+from ...photos.geometry import Box, bounding_box, frame_of, only_within, sparse_copy
+from ...photos.pixels import colour_channels, to_unit
+from ..channels import is_hidden
+from ..edit import Edit
+from ..membrane import spread_planes
+from ..pasting import write
+from .pyramid import build_levels
+from .synthesis import CELL, synthesise
+
+THICKEST = 80  # pixels of hole on the coarsest level
+SURROUNDINGS = 0.4  # searched on each side of a hole, as a share of its thickness
+
+
+def add_detail(edit: Edit, filled: Photo, device: torch.device) -> None:
+    """Change the hole of `filled`, a finished canvas of `edit`, in place. What the photo had there is never read."""
+    soft = sparse_copy(edit.hole)
+    for window in chain.from_iterable(edit.rounds):
+        if core := bounding_box(soft, window.core):
+            _detail_part(edit, filled, soft, core, device)
+            soft[core.slices] = False
+
+
+def _detail_part(edit: Edit, filled: Photo, soft: np.ndarray, core: Box, device: torch.device) -> None:
+    thickness = _thickness(soft[core.slices])
+    halvings = max(0, math.ceil(math.log2(thickness / THICKEST)))
+    scale = 2**halvings
+    region = core.grown(max(round(SURROUNDINGS * thickness), 6 * CELL * scale)).within(frame_of(soft))
+    pixels, hole = filled.pixels[region.slices], only_within(soft, core, region)
+    colours, hidden = colour_channels(pixels, filled.mode), is_hidden(pixels, filled.mode)
+
+    padding = ((0, -region.height % (2 * scale)), (0, -region.width % (2 * scale)))
+    image = to_unit(np.ascontiguousarray(np.pad(np.moveaxis(colours, 2, 0), ((0, 0), *padding), mode="edge")))
+    if (unseen := hidden & ~edit.hole[region.slices]).any():
+        image = spread_planes(image, np.pad(unseen, padding, mode="edge"))
+    parts = image, np.pad(hole, padding), np.pad(soft[region.slices] | hidden, padding, constant_values=True)
+    box = Box(*(edge // scale for edge in core.moved(-region.left, -region.top))).grown(CELL + 1)
+    box = box.within(Box(0, 0, image.shape[2] // scale, image.shape[1] // scale))
+    planes, to_detail, unusable = (torch.from_numpy(part).to(device) for part in parts)
+    levels = build_levels(planes, to_detail, unusable, box, halvings)
+
+    with torch.autocast(device.type, enabled=False):
+        picture = synthesise(levels, edit.intent)
+    if picture is not None:
+        shown = levels[-1].box.within(frame_of(hole))
+        for channel, plane in enumerate(picture[:, : shown.height, : shown.width].cpu().numpy()):
+            write(plane, colours[(*shown.slices, channel)], hole[shown.slices])
+
+
+def _thickness(hole: np.ndarray) -> float:
+    step = 1 + min(hole.shape) // 128
+    return max(1.0, 2 * step * ndimage.distance_transform_edt(np.pad(hole[::step, ::step], 1)).max())
