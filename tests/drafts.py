@@ -30,22 +30,24 @@ def scene(seed, images, texts, grid=GRID):
     )
 
 
-def plain_loop(model, tokens, hole, pixels, texts, noise, settings):
+def plain_loop(model, tokens, hole, pixels, texts, noise, settings, lean=None):
     """One sample of one image."""
     tokens = tokens.clone()
     for cell in hole.flatten().nonzero()[:, 0]:
         logits, *negative = (model(tokens[None], hole[None], pixels[None], text[None])[0, cell] for text in texts)
         if negative:
             logits = negative[0] + settings.guidance_scale * (logits - negative[0])
+        if lean is not None:
+            logits = logits + lean[cell]
         logits[logits < logits.topk(settings.top_k).values[-1]] = -torch.inf
         tokens.view(-1)[cell] = (logits / settings.temperature + noise[cell]).argmax()
     return tokens
 
 
-def start(model, inputs, settings, samples_each=1, seed=0):
+def start(model, inputs, settings, samples_each=1, seed=0, lean=None):
     tokens, hole = (part.repeat_interleave(samples_each, 0) for part in inputs[:2])
     noise = draw_noise(hole, model.config.codebook_size, [seeded(seed)] * len(hole))
-    return Draft.start(model, model.encode(*inputs), tokens, hole, noise, settings), noise
+    return Draft.start(model, model.encode(*inputs), tokens, hole, noise, settings, lean), noise
 
 
 def fast(model, inputs, settings, lookahead=None, fused=False, **options):

@@ -41,6 +41,18 @@ def test_fast_paths_give_the_plain_tokens(model, replayed_on_cpu, seed, images, 
             assert torch.equal(fast(model, inputs, settings, lookahead, samples_each=samples_each), expected)
 
 
+def test_a_lean_counts_before_top_k_on_every_path(model, replayed_on_cpu):
+    inputs, settings = scene(1, 1, 2), SamplingOptions(5, 1.0, 3.0)
+    leans = 8 * torch.randn(2, 1, GRID**2, CODES, generator=seeded(0))
+    _, [noise] = start(model, inputs, settings)
+    expected = [plain_loop(model, *(part[0] for part in inputs), noise, settings, lean[0]) for lean in leans]
+    assert not torch.equal(*expected)
+    for switch_path in (lambda: None, replayed_on_cpu):
+        switch_path()
+        for lean, tokens in zip(leans, expected, strict=True):
+            assert torch.equal(fast(model, inputs, settings, lean=lean.clone())[0], tokens)
+
+
 def test_full_frame_beside_an_empty_mask_and_a_last_cell(model):
     inputs, settings = scene(4, 3, 1), SamplingOptions(CODES, 1.0, 1.0)
     inputs[1][0], inputs[1][1:], inputs[1][2, -1, -1] = True, False, True

@@ -8,8 +8,10 @@ from PIL import Image, ImageDraw
 from scipy import ndimage
 
 from nuwa_lip_diffusers.compositing import Canvas, Edit, Framing, Intent, plan_rounds, plan_single
+from nuwa_lip_diffusers.compositing.pasting import EdgeBand, enlarge
 from nuwa_lip_diffusers.compositing.windows import MAX_WINDOWS
 from nuwa_lip_diffusers.photos import Photo, extend_canvas, read_photo
+from nuwa_lip_diffusers.photos.geometry import Box
 
 SIDE = 64
 
@@ -204,3 +206,94 @@ def test_outpainting_spreads_from_the_photo(picture):
 def test_a_bad_extension_is_refused(picture, amount):
     with pytest.raises(ValueError, match="pixels"):
         extend_canvas(picture, left=amount)
+
+
+def blotting_decoder(pixels, hole):
+    """As the starter once did in small holes: a colour that has nothing to do with the photo."""
+    return np.where(hole[..., None], np.float32([0.9, -0.8, 0.1]), pixels)
+
+
+@pytest.mark.parametrize("box", [np.s_[60:68, 70:78], np.s_[50:55, :], np.s_[20:130, 30:150], np.s_[:40, :40]])
+@pytest.mark.parametrize("colour", [(255, 255, 255), (70, 130, 220)])
+def test_flat_colour_comes_back_whatever_the_model_paints(box, colour):
+    photo, hole = blank(200, 160)
+    photo.pixels[:], hole[box] = colour, True
+    assert np.array_equal(fill(photo, hole, blotting_decoder).pixels, photo.pixels)
+
+
+def test_a_wire_leaves_no_trail_in_a_sky_that_has_an_edge_elsewhere():
+    photo, hole = blank(256, 256)
+    photo.pixels[:] = np.random.default_rng(0).normal((90, 140, 210), 2, (256, 256, 3))
+    photo.pixels[:, 200:], hole[100:108] = 20, True
+    error = fill(photo, hole, blotting_decoder, side=256).pixels[100:108, :170] - np.array([90, 140, 210])
+    assert np.abs(error).max() <= 12
+
+
+@pytest.mark.parametrize("intent", list(Intent))
+def test_black_and_white_stays_so_unless_colour_is_asked_for(picture, hole, intent):
+    photo = read_photo(picture.getchannel("R").convert("RGB"))
+    assert not np.ptp(fill(photo, hole, blotting_decoder, intent=intent).pixels, axis=2).any()
+    if intent is not Intent.REMOVE:
+        assert np.ptp(fill(photo, hole, blotting_decoder, intent=intent, wants_colour=True).pixels, axis=2).max() > 99
+
+
+def test_a_subject_on_a_plain_area_keeps_its_edge_and_loses_its_haze():
+    photo, hole = blank(256, 256)
+    photo.pixels[:], hole[28:228, 28:228] = 128, True
+    square = ndimage.binary_erosion(hole, iterations=8)
+
+    def decoder(pixels, hole):
+        return np.float32(0.04 * hole + 0.7 * square)[..., None].repeat(3, axis=2)
+
+    result = fill(photo, hole, decoder, side=256, intent=Intent.SUBJECT).pixels
+    assert result[square].min() > 210 and (result[~ndimage.binary_dilation(square, iterations=7)] == 128).all()
+
+
+def test_a_close_up_frames_the_hole_tightly_unless_the_photo_fits_the_model():
+    photo, hole = blank(3000, 2000)
+    hole[500:660, 500:600] = True
+    assert sizes(photo, hole, close_up=0.125) == [[200]] and sizes(photo, hole, close_up=0.125, margin=5) == [[170]]
+    photo, hole = blank(256, 256)
+    hole[100:140, 100:140] = True
+    assert sizes(photo, hole, close_up=0.125) == [[256]]
+
+
+@pytest.mark.parametrize("size", [(64, 48), (500, 375)])
+def test_alpha_in_the_hole_comes_from_around_it(hole, size):
+    hole = np.array(Image.fromarray(hole).resize(size))
+    writing, erased = (Photo(np.full((*hole.shape, 4), 200, np.uint8), "RGBA") for _ in range(2))
+    writing.pixels[..., 3], erased.pixels[..., 3] = 255 * (hole & (np.arange(size[0]) % 4 == 0)), 255 * ~hole
+    assert not fill(writing, hole).pixels[..., 3].any()
+    assert (fill(erased, hole).pixels[..., 3] == 255).all()
+    for intent in Intent.BACKGROUND, Intent.SUBJECT:
+        assert np.array_equal(fill(writing, hole, intent=intent).pixels[..., 3], 255 * hole)
+
+
+def test_a_cut_out_keeps_a_crisp_outline():
+    photo, hole = Photo(np.full((64, 64, 2), 255, np.uint8), "LA"), np.zeros((64, 64), bool)
+    photo.pixels[:32, :, 1], hole[16:48, 16:48] = 0, True
+    alpha = fill(photo, hole).pixels[..., 1]
+    assert not alpha[:29].any() and (alpha[35:] == 255).all()
+
+
+@pytest.mark.parametrize("size", [(40, 30), (64, 48), (500, 375)])
+@pytest.mark.parametrize("intent", [Intent.REMOVE, Intent.SUBJECT])
+def test_colours_under_transparent_pixels_change_nothing(picture, hole, size, intent):
+    hole, pixels = np.array(Image.fromarray(hole).resize(size)), np.array(picture.resize(size).convert("RGBA"))
+    pixels[:, : size[0] // 4, 3] = 0
+    other = np.where(pixels[..., 3:] == 0, np.uint8([255, 0, 255, 0]), pixels)
+    first, second = (fill(read_photo(each), hole, intent=intent).pixels for each in (pixels, other))
+    assert np.array_equal(first[hole], second[hole])
+
+
+def test_enlarging_matches_pillow_and_repeats_the_edge():
+    small = np.random.default_rng(0).random((6, 8), np.float32)
+    whole = np.pad(Image.fromarray(small).resize((40, 30), Image.Resampling.BICUBIC), 2, mode="edge")
+    np.testing.assert_allclose(enlarge(small, Box(2, 2, 42, 32), Box(0, 11, 25, 34)), whole[11:, :25], atol=1e-5)
+
+
+def test_the_edge_band_removes_a_step_and_leaves_the_middle(hole):
+    fill = np.full(hole.shape, 0.6, np.float32)
+    EdgeBand(hole, ~hole, 4).correct(fill, np.full(hole.shape, 51, np.uint8))
+    depth = ndimage.distance_transform_cdt(hole, "taxicab")
+    assert np.allclose(fill[depth == 1], 0.2) and np.allclose(fill[depth > 8], 0.6)

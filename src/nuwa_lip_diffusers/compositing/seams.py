@@ -11,7 +11,8 @@ from scipy import ndimage
 from .membrane import spread_planes, to_planes
 
 FADE = (6, 30)  # beside a plain area, the fill's background fades in between these depths, in the model's pixels
-PLAIN = 1.2 / 255  # an area is plain if, grain apart, it bends by less than about this
+PLAIN = 1 / 255  # an area is plain if, grain apart, it bends by less than about this
+STRONGEST_GRAIN = 6 / 255  # more is texture
 STANDS_OUT = (10 / 255, 28 / 255)  # from the membrane: less is background, and more is what was asked for
 
 
@@ -46,8 +47,9 @@ def _roughness(membrane: np.ndarray, hole: np.ndarray) -> np.ndarray:
     """(H, W): how much the known pixels nearby bend. Grain and even slopes do not count."""
     fine, coarse = (ndimage.uniform_filter(membrane, width, axes=(1, 2), mode="nearest") for width in (3, 9))
     known = (~hole).astype(np.float32)
-    bends = np.abs(fine - coarse).max(axis=0) * known
-    return ndimage.uniform_filter(bends, 7) / np.maximum(ndimage.uniform_filter(known, 7), 1e-3)
+    sizes = np.stack([np.abs(change).max(axis=0) * known for change in (fine - coarse, membrane - fine)])
+    bends, grain = ndimage.uniform_filter(sizes, 7, axes=(1, 2)) / np.maximum(ndimage.uniform_filter(known, 7), 1e-3)
+    return np.maximum(bends - np.minimum(grain, STRONGEST_GRAIN) / 3, 0)  # a third of any noise is left in `fine`
 
 
 def _plainness(roughness: np.ndarray) -> np.ndarray:

@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 REACH = 10  # pixels: what is larger keeps the fill's colours, and what is smaller is the patches'
-ITERATIONS = 30
+ITERATIONS = 40
 
 
 def slopes_of(image: Tensor) -> Tensor:

@@ -7,8 +7,8 @@ from ..edit import Intent
 from .layout import integrate, slopes_of
 from .matching import FAINT, Search, inherit, pixel_weights, refine
 from .patches import Grid, read_patches
-from .pyramid import Level, any_within, blur, double, resize, strength_of
-from .trust import Trust, trust_in_fill
+from .pyramid import Level, any_within, blur, double, resize, strength_of, widen
+from .trust import Trust, middle_of, novelty, trust_in
 
 CELL = 6
 ROUNDS = 3  # of matching on the coarsest level
@@ -62,16 +62,17 @@ def _lay_out(
     picture, trust = fill, None
     for index in range(ROUNDS):
         matches = refine(level, grid, search.best(picture, weights), picture)
-        if index == 0 and (scarce or intent is not Intent.REMOVE):
-            trust = trust_in_fill(level, grid, matches, intent)
-            trust = trust._replace(kept=torch.ones_like(trust.kept)) if scarce else trust
+        if index == 0:
+            new = novelty(level, grid, matches)
+            if scarce or intent is not Intent.REMOVE:
+                also_kept = torch.ones_like(new) if scarce else middle_of(hole) * (intent is Intent.SUBJECT)
+                trust = trust_in(new, also_kept)
         wanted = grid.paint(slopes, matches, SHARPNESS * (index + 1) / ROUNDS)
-        if trust is None:
-            picture = integrate(wanted, fill, hole)
+        if trust is None:  # nothing new is wanted, so the photo's own colours take its place
+            guide = torch.lerp(fill, grid.paint(level.image, matches), blur(widen(new, 2), 2) * hole)
+            picture = integrate(wanted, guide, hole)
         else:
-            picture = torch.lerp(
-                integrate(torch.lerp(wanted, slopes_of(fill), trust.kept), fill, hole), fill, trust.kept
-            )
+            picture = integrate(wanted.lerp_(slopes_of(fill), trust.kept), fill, hole).lerp_(fill, trust.kept)
     return picture, matches, trust
 
 
@@ -88,7 +89,7 @@ def _descend(level: Level, coarse: Grid, matches: Tensor, soft: Tensor) -> tuple
 
 
 def _share_beside_fill(band: Tensor, own: Tensor, trust: Trust, grain: Tensor) -> Tensor:
-    """How much of the patches' `band` makes up what the fill's `own` lacks: their texture, or on what is new, `grain`."""
+    """The share of the patches' `band` that makes up what the fill's `own` lacks. What is new gets only `grain`."""
     offered, present = (blur(strength_of(values, trust.new.shape[1:]), 2) for values in (band, own))
     wanted = torch.lerp(offered, offered.minimum(grain), trust.new)
     return (wanted.square() - present.square()).clamp(min=0).sqrt() / offered.clamp(min=1e-6)

@@ -1,16 +1,16 @@
-"""Where the model's fill must stay as it is, since the photo has nothing like it."""
+"""Where the model's fill shows something that the photo does not have."""
 
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
-from ..edit import Intent
 from .patches import Grid
 from .pyramid import Level, blur, strength_of, widen
 
 UNLIKE = 9 / 255  # a fill that differs from its matches by this much, beyond their own texture, begins to be new
-MIDDLE = 0.3  # of its peak: where a subject's blurred hole is this close to it, even what looks like background is kept
+MIDDLE = (0.7, 0.85)  # of the blurred hole's peak: where the middle of a hole begins, and where it is whole
 
 
 class Trust(NamedTuple):
@@ -20,24 +20,22 @@ class Trust(NamedTuple):
     new: Tensor  # not even that: it only takes on the photo's grain
 
 
-def trust_in_fill(level: Level, grid: Grid, matches: Tensor, intent: Intent) -> Trust:
-    fill, hole = level.in_box(level.image), level.in_box(level.hole)[None].float()
-    difference = blur(fill - grid.paint(level.image, matches)).abs().amax(0, keepdim=True)
-    texture = grid.paint(strength_of(level.band, level.hole.shape), matches)
-    new = (difference / (UNLIKE + blur(texture, 2)) - 1).clamp(0, 1) * hole
-    new = -widen(-widen(new, 4), 3)  # with what it encloses, and a rim
-    if intent is not Intent.SUBJECT:
-        return Trust(blur(new), blur(new))
-    depth = hole
-    for _ in range(2):
-        depth = _smear(depth)
-    middle = ((depth / depth.max() - 1 + MIDDLE) * 6).clamp(0, 1)
-    return Trust(blur(torch.maximum(new, middle)), blur(new))
+def novelty(level: Level, grid: Grid, matches: Tensor) -> Tensor:
+    """(1, H, W) in [0, 1]: where even the best matches are unlike the fill, with any gaps in that closed."""
+    difference = blur(level.in_box(level.image) - grid.paint(level.image, matches)).abs().amax(0, keepdim=True)
+    texture = blur(grid.paint(strength_of(level.band, level.hole.shape), matches), 2)
+    found = (difference / (UNLIKE + 1.5 * texture) - 1).clamp(0, 1) * level.in_box(level.hole)
+    return -widen(-widen(found, 2), 2)
 
 
-def _smear(hole: Tensor) -> Tensor:
-    """A blur as wide as a quarter of the box."""
-    _, height, width = hole.shape
-    for kernel in ((height // 8 * 2 + 1, 1), (1, width // 8 * 2 + 1)):
-        hole = torch.nn.functional.avg_pool2d(hole, kernel, stride=1, padding=(kernel[0] // 2, kernel[1] // 2))
-    return hole
+def trust_in(new: Tensor, also_kept: Tensor) -> Trust:
+    """Shapes are kept a little beyond what is new, and texture comes a little inside it, so that no halo shows."""
+    return Trust(blur(torch.maximum(widen(new, 1), also_kept)), blur(-widen(-new, 1)))
+
+
+def middle_of(hole: Tensor) -> Tensor:
+    """(1, H, W) in [0, 1]. A subject stands here, even one that looks like its background."""
+    depth, (down, across) = hole[None].float(), (length // 8 for length in hole.shape)
+    for radii in 2 * [(down, 0), (0, across)]:
+        depth = F.avg_pool2d(depth, [2 * radius + 1 for radius in radii], stride=1, padding=radii)
+    return ((depth / depth.max() - MIDDLE[0]) / (MIDDLE[1] - MIDDLE[0])).clamp(0, 1)
