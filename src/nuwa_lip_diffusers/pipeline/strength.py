@@ -5,7 +5,7 @@ from numbers import Real
 import torch
 from torch import Tensor
 
-PULL = 40  # at strength 0.5, the logits that a code loses for being as far from the photo's as codes are on average
+PULL = 14  # at strength 0.5, the logits that a code loses for being as far from the photo's as codes are on average
 SKETCH_BELOW = 0.95  # scripts pass 0.99 to mean 1
 FADE_BELOW = 0.25  # here the tokens are nearly the photo's own, so what is left to regain is its pixels
 

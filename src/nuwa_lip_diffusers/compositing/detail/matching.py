@@ -37,6 +37,9 @@ class Search:
         self.parts = torch.arange(len(self.targets), device=colours.device).split(TARGETS_AT_ONCE)
         wanted = grid.read(level.in_box(level.image)).mean((2, 3))
         self.expected = torch.cat([self._expected(part, wanted[part], colours) for part in self.parts])
+        # Where the fill draws an edge through a plain area, a source with that edge must not count as too rough.
+        drawn = grid.read(level.in_box(texture[:1])).mean((2, 3)) + FAINT
+        self.roughest = self.expected * (drawn / self.expected[:, :1]).clamp(min=1)
 
     def best(self, picture: Tensor, weights: Tensor) -> Tensor:
         """Matches (n, 2) for the patches of `picture`, whose pixels count by `weights` (n, 1, side, side)."""
@@ -46,7 +49,10 @@ class Search:
         found = []
         for part in self.parts:
             errors = torch.addmm(constants[part, None], terms[part], self.terms.T)
-            unexpected = _squared_distances(self.expected[part].log(), self.textures.log())
+            unexpected = torch.zeros_like(errors)
+            bounds = (values[part].log().T[..., None] for values in (self.expected, self.roughest))
+            for found_there, least, most in zip(self.textures.log().T, *bounds, strict=True):
+                unexpected += found_there.clamp(least, most).sub_(found_there).square_()
             errors.mul_(unexpected.mul_(TEXTURE_WEIGHT).add_(1)).mul_(self._distances(part).add_(1))
             found.append(errors.argmin(1))
         return self.corners[torch.cat(found)]
@@ -81,8 +87,8 @@ def refine(level: Level, grid: Grid, matches: Tensor, picture: Tensor) -> Tensor
         for corners in candidates:
             difference = _features(read_patches(level.image, corners, grid.side).sub_(wanted))
             errors.append(difference.square_().mul_(weights).sum((1, 2, 3)))
-        errors = torch.stack(errors).masked_fill(blocked[candidates[..., 0], candidates[..., 1]], torch.inf)
-        return candidates.take_along_dim(errors.argmin(0)[None, :, None], dim=0)[0]
+        best = torch.stack(errors).masked_fill(blocked[candidates[..., 0], candidates[..., 1]], torch.inf).argmin(0)
+        return candidates.take_along_dim(best[None, :, None], dim=0)[0]
 
     shifts = matches - grid.corners
     matches = best_of(torch.cat([matches[None], shifts[grid.neighbours()] + grid.corners]))

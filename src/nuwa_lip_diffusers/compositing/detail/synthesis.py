@@ -11,6 +11,8 @@ from .pyramid import Level, any_within, blur, double, resize, strength_of, widen
 from .trust import Trust, middle_of, novelty, trust_in
 
 CELL = 6
+FAITHFULNESS = 0.3
+OPEN = 3
 ROUNDS = 3  # of matching on the coarsest level
 SHARPNESS = 4  # of the last votes: overlapping patches that disagree average their texture away
 MOST_REFINED = 3000  # patches on a level; on finer ones they only grow
@@ -27,7 +29,7 @@ def synthesise(levels: list[Level], intent: Intent) -> Tensor | None:
     grid = Grid.over(top.in_box(top.hole), CELL)
     texture = torch.cat([strength_of(level.band, top.hole.shape) for level in (top, levels[-1])])
     search = Search(top, grid, texture)
-    picture, matches, trust = _lay_out(top, grid, search, intent, scarce=sources < FEWEST_SOURCES * top.hole.sum())
+    picture, matches, trust = _lay_out(top, grid, search, intent, scarce=sources < FEWEST_SOURCES * int(top.hole.sum()))
     found = read_patches(texture[1:], matches, grid.side).mean((1, 2, 3)) + FAINT
     gain = grid.spread((search.expected[:, 1] / found).clamp(*GAINS))
     grain = search.textures[:, 1].quantile(0.1).sub(FAINT).clamp(0, STRONGEST_GRAIN)
@@ -61,7 +63,8 @@ def _lay_out(
     weights, slopes = pixel_weights(level, grid), slopes_of(level.image)
     picture, trust = fill, None
     for index in range(ROUNDS):
-        matches = refine(level, grid, search.best(picture, weights), picture)
+        aim = picture.lerp(fill, FAITHFULNESS)
+        matches = refine(level, grid, search.best(aim, weights), aim)
         if index == 0:
             new = novelty(level, grid, matches)
             if scarce or intent is not Intent.REMOVE:
@@ -69,7 +72,7 @@ def _lay_out(
                 trust = trust_in(new, also_kept)
         wanted = grid.paint(slopes, matches, SHARPNESS * (index + 1) / ROUNDS)
         if trust is None:  # nothing new is wanted, so the photo's own colours take its place
-            guide = torch.lerp(fill, grid.paint(level.image, matches), blur(widen(new, 2), 2) * hole)
+            guide = torch.lerp(fill, grid.paint(level.image, matches), blur(widen(-widen(-new, OPEN), OPEN + 2), 2) * hole)
             picture = integrate(wanted, guide, hole)
         else:
             picture = integrate(wanted.lerp_(slopes_of(fill), trust.kept), fill, hole).lerp_(fill, trust.kept)
