@@ -7,12 +7,10 @@ from ..edit import Intent
 from .layout import integrate, slopes_of
 from .matching import FAINT, Search, inherit, pixel_weights, refine
 from .patches import Grid, read_patches
-from .pyramid import Level, any_within, blur, double, resize, strength_of, widen
-from .trust import Trust, middle_of, novelty, trust_in
+from .pyramid import Level, any_within, blur, double, resize, strength_of
+from .trust import Trust, smeared, trust_in_fill
 
 CELL = 6
-FAITHFULNESS = 0.3
-OPEN = 3
 ROUNDS = 3  # of matching on the coarsest level
 SHARPNESS = 4  # of the last votes: overlapping patches that disagree average their texture away
 MOST_REFINED = 3000  # patches on a level; on finer ones they only grow
@@ -33,18 +31,19 @@ def synthesise(levels: list[Level], intent: Intent) -> Tensor | None:
     found = read_patches(texture[1:], matches, grid.side).mean((1, 2, 3)) + FAINT
     gain = grid.spread((search.expected[:, 1] / found).clamp(*GAINS))
     grain = search.textures[:, 1].quantile(0.1).sub(FAINT).clamp(0, STRONGEST_GRAIN)
+    keeps_any = bool(trust.kept.any())
 
     for index, level in enumerate(levels):
         hole, finer = level.in_box(level.hole), len(levels) - 1 - index
         if level is not top:
             picture = double(picture)
             grid, matches = _descend(level, grid, matches, picture)
-        elif trust is None:
+        elif not keeps_any:
             continue
         band = grid.paint(level.band, matches, SHARPNESS)
         if finer < GAINED_LEVELS:
             band *= resize(gain, hole.shape)
-        if trust is not None:
+        if keeps_any:
             own = level.in_box(level.band)
             share = trust.kept * _share_beside_fill(band, own, trust, grain * (finer == 0))
             if level is top:  # whose own band is in the layout already
@@ -55,27 +54,33 @@ def synthesise(levels: list[Level], intent: Intent) -> Tensor | None:
     return picture
 
 
-def _lay_out(
-    level: Level, grid: Grid, search: Search, intent: Intent, scarce: bool
-) -> tuple[Tensor, Tensor, Trust | None]:
-    """The coarsest level's picture and matches, and where the fill stays if anywhere."""
+def _lay_out(level: Level, grid: Grid, search: Search, intent: Intent, scarce: bool) -> tuple[Tensor, Tensor, Trust]:
+    """The coarsest level's picture and matches, and where the fill stays."""
     fill, hole = level.in_box(level.image), level.in_box(level.hole)
     weights, slopes = pixel_weights(level, grid), slopes_of(level.image)
-    picture, trust = fill, None
-    for index in range(ROUNDS):
-        aim = picture.lerp(fill, FAITHFULNESS)
-        matches = refine(level, grid, search.best(aim, weights), aim)
-        if index == 0:
-            new = novelty(level, grid, matches)
-            if scarce or intent is not Intent.REMOVE:
-                also_kept = torch.ones_like(new) if scarce else middle_of(hole) * (intent is Intent.SUBJECT)
-                trust = trust_in(new, also_kept)
-        wanted = grid.paint(slopes, matches, SHARPNESS * (index + 1) / ROUNDS)
-        if trust is None:  # nothing new is wanted, so the photo's own colours take its place
-            guide = torch.lerp(fill, grid.paint(level.image, matches), blur(widen(-widen(-new, OPEN), OPEN + 2), 2) * hole)
-            picture = integrate(wanted, guide, hole)
-        else:
-            picture = integrate(wanted.lerp_(slopes_of(fill), trust.kept), fill, hole).lerp_(fill, trust.kept)
+
+    def match(picture: Tensor) -> Tensor:
+        return refine(level, grid, search.best(picture, weights), picture)
+
+    def build(matches: Tensor, trust: Trust) -> tuple[Tensor, Tensor]:
+        for index in range(1, ROUNDS + 1):
+            wanted = grid.paint(slopes, matches, SHARPNESS * index / ROUNDS).lerp_(slopes_of(fill), trust.kept)
+            guide = fill.lerp(grid.paint(level.image, matches), trust.dropped * (1 - trust.kept))
+            picture = integrate(wanted, guide, hole).lerp_(fill, trust.kept)
+            if index < ROUNDS:
+                matches = match(picture)
+        return picture, matches
+
+    first = match(fill)
+    trust = trust_in_fill(level, grid, first, intent)
+    if scarce:
+        return fill, first, trust._replace(kept=torch.ones_like(trust.kept))
+    picture, matches = build(first, trust)
+    if intent is Intent.REMOVE:
+        failed = smeared(level, grid, slopes_of(picture) - grid.paint(slopes, matches, SHARPNESS))
+        if failed is not None:
+            trust = trust._replace(kept=failed)
+            picture, matches = build(first, trust)
     return picture, matches, trust
 
 
