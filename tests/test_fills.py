@@ -69,6 +69,17 @@ def test_only_a_subject_gets_a_close_up_and_only_if_the_checkpoint_says_so(tiny)
     assert tiny.config.prompting is tiny.config.connection_reach is None
 
 
+def test_a_background_takes_its_own_guidance_unless_one_is_given(tiny):
+    prompting = {"backgrounds": "sky", "background_guidance": 2}
+    tuned = NuwaLipInpaintPipeline.from_pipe(tiny, guidance_scale=9, prompting=prompting)
+    options = {"generator": [seeded(0), seeded(0)], "output_type": "latent"}
+    cat, sky = tuned(photo(), mask(), ["a cat", "the sky"], **options).images
+    assert torch.equal(cat, tokens_of(tiny, guidance_scale=9)[0])
+    assert torch.equal(sky, tokens_of(tiny, prompt="the sky", guidance_scale=2)[0])
+    given = tokens_of(tuned, prompt="the sky", guidance_scale=9)
+    assert torch.equal(given, tokens_of(tiny, prompt="the sky", guidance_scale=9)) and not torch.equal(given[0], sky)
+
+
 def test_the_fill_comes_steadily_closer_to_the_photo_as_strength_falls(tiny):
     hole = box((96, 96), (16, 80), (16, 80))
     own = tiny.vqvae.encode(

@@ -83,6 +83,21 @@ def test_a_subject_keeps_its_shape_and_its_background_gets_texture():
     assert fine(result, around) > 0.75 * fine(truth, around)
 
 
+def test_what_the_model_invents_in_a_removal_gives_way_to_the_photo():
+    truth = data.grass()[..., None].repeat(3, axis=2) // np.uint8([2, 1, 3])
+    hole, ball = disc(truth.shape, 130), disc(truth.shape, 60)
+    fill = softened(truth, hole)
+    fill[ball] = 220, 30, 40
+    assert np.abs(detailed(fill, hole)[ball].mean(0) - truth[~hole].mean(0)).max() < 15
+
+
+def test_a_thin_horizon_returns_to_its_row_if_the_fill_moved_it():
+    y, hole = np.mgrid[:400, :700][0], disc((400, 700), 120)
+    scene = np.where(y < 200, 170, 90) + 70 * (np.abs(y - 200 + 3 * hole) < 2)
+    result = detailed(softened(grainy(scene[..., None]), hole, 2), hole)[..., 0]
+    assert (np.abs(ndimage.uniform_filter1d(result, 9, axis=1).argmax(axis=0) - 199) <= 1).all()
+
+
 def test_a_background_that_the_photo_lacks_is_kept():
     truth = data.gravel()[..., None].repeat(3, axis=2)
     hole, pond = disc(truth.shape, 120), disc(truth.shape, 80)

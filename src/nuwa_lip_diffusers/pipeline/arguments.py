@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..compositing import Canvas, Edit
+from ..compositing import Canvas, Edit, Intent
 from ..photos import Photo
 from .jobs import Job
 
@@ -36,6 +36,7 @@ def plan_jobs(
     texts: Mapping[str, Tensor],
     clip_ids: Sequence[Tensor | None],
     plan_edit: Callable[[Photo, np.ndarray, str | None], Edit],
+    guidance: Mapping[Intent, float],
     results_each: int,
     generator: Generators,
 ) -> list[Job]:
@@ -55,12 +56,14 @@ def plan_jobs(
     jobs = []
     for item, own in enumerate(states):
         edit = plan_edit(*pairs[item % len(pairs)], prompts[item % len(prompts)])
+        guided = guidance[edit.intent] > 1 and not same_text(own[0], own[-1])  # between equal texts it does nothing
         results = range(item * results_each, (item + 1) * results_each)
         jobs.append(
             Job(
                 [Canvas(edit) for _ in results],
                 [generators[result % len(generators)] for result in results],
-                own[:1] if same_text(own[0], own[-1]) else own,  # Guidance between equal texts changes nothing.
+                own if guided else own[:1],
+                guidance[edit.intent],
                 clip_ids[item % len(clip_ids)],
             )
         )

@@ -12,6 +12,7 @@ from diffusers.utils import BaseOutput
 from torch import Tensor
 from transformers import CLIPImageProcessorPil, CLIPModel, CLIPTextModel, CLIPTokenizer, PreTrainedModel
 
+from ..compositing import Intent
 from ..hub.lora import NuwaLipLoraMixin
 from ..hub.pipeline import HubPipeline, register_with_diffusers
 from ..models import DFVQGANModel, MPS2SModel
@@ -70,8 +71,8 @@ class NuwaLipInpaintPipeline(StableDiffusionLookalike, TextReadingMixin, HubPipe
         top_k: int = 128,
         temperature: float = 1.0,
         num_candidates: int = 1,
-        card: dict[str, str] | None = None,
-        prompting: dict[str, str | float | None] | None = None,
+        card: dict | None = None,
+        prompting: dict | None = None,  # diffusers warns on loading if a dict has its types spelt out
         connection_reach: int | None = None,
     ) -> None:
         super().__init__()
@@ -167,6 +168,9 @@ class NuwaLipInpaintPipeline(StableDiffusionLookalike, TextReadingMixin, HubPipe
         tokens_only, prompting = output_type == "latent", Prompting(**self.config.prompting or {})
         side = self.transformer.config.image_size
         plan_edit = EditPlanner(side, padding_mask_crop, prompting, strength, paste_back, tokens_only)
+        guidance = dict.fromkeys(Intent, sampling.guidance_scale)
+        if guidance_scale is None and prompting.background_guidance is not None:
+            guidance[Intent.BACKGROUND] = min(prompting.background_guidance, sampling.guidance_scale)
         pairs = read_masks(mask_image, read_photos(image), grow=mask_grow)
 
         device = self._execution_device  # found by a walk over every layer, so only once
@@ -178,7 +182,7 @@ class NuwaLipInpaintPipeline(StableDiffusionLookalike, TextReadingMixin, HubPipe
                     "negative_prompt", negative_prompt, negative_prompt_embeds, device
                 )
             prompts = self._wording(prompt, prompt_embeds, prompting, device)
-            jobs = plan_jobs(pairs, prompts, texts, clip_ids, plan_edit, num_images_per_prompt, generator)
+            jobs = plan_jobs(pairs, prompts, texts, clip_ids, plan_edit, guidance, num_images_per_prompt, generator)
 
             graphs = graphs_for(self.transformer, self.vqvae, self._fused_kernels)
             reach = self.config.connection_reach if paste_back else None

@@ -19,11 +19,17 @@ class Job:
     canvases: list[Canvas]
     generators: list[torch.Generator | None]  # one for each canvas
     text_states: Tensor  # (1, T, text_dim), or (2, T, text_dim) with the negative prompt second
+    guidance_scale: float
     clip_ids: Tensor | None  # (T,), the prompt for ranking
 
     @property
     def edit(self) -> Edit:
         return self.canvases[0].edit
+
+    @property
+    def kind(self) -> tuple[int, int, float]:
+        """What the jobs of one batch must share."""
+        return len(self.canvases), len(self.text_states), self.guidance_scale
 
     def split(self, size: int) -> list["Job"]:
         """Jobs of at most `size` results each."""
@@ -31,7 +37,7 @@ class Job:
         return [replace(self, canvases=self.canvases[part], generators=self.generators[part]) for part in parts]
 
 
-Batch = list[tuple[Job, Window]]  # all with the same number of results and of texts
+Batch = list[tuple[Job, Window]]  # all of one `Job.kind`
 
 
 def plan_batches(jobs: Sequence[Job], num_candidates: int) -> Iterator[Batch]:
@@ -44,6 +50,6 @@ def plan_batches(jobs: Sequence[Job], num_candidates: int) -> Iterator[Batch]:
         windows = [(job, window) for job in unfinished for window in job.edit.rounds[round_index]]
         if not windows:
             return
-        for (results, _), group in groupby(windows, lambda item: (len(item[0].canvases), len(item[0].text_states))):
+        for (results, *_), group in groupby(windows, lambda item: item[0].kind):
             alike, size = list(group), room // results
             yield from (alike[start : start + size] for start in range(0, len(alike), size))

@@ -102,7 +102,8 @@ class Painter:
         samples = len(noise) // len(jobs)
         tokens, cell_mask = (part.repeat_interleave(samples, dim=0) for part in cells)
         lean = None if lean is None else lean.repeat_interleave(samples, dim=0)
-        return Draft.start(model, context, tokens, cell_mask, noise, self.sampling, lean)
+        sampling = replace(self.sampling, guidance_scale=jobs[0].guidance_scale)
+        return Draft.start(model, context, tokens, cell_mask, noise, sampling, lean)
 
     def _decode(self, tokens: Tensor, encoding: Encoding) -> Tensor:
         if self.connection_reach is not None:

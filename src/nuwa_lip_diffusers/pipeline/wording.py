@@ -20,6 +20,7 @@ class Prompting:
 
     close_up: float | None = None  # the margin for a subject, as a share of its hole; None keeps the usual windows
     backgrounds: str = ""  # nouns that continue a scene
+    background_guidance: float | None = None  # their default guidance_scale: a subject's would make things of them
     extra_words: str | None = None  # known beside the tokenizer's whole words; None if any word may be known
 
     def intent(self, prompt: str) -> Intent:

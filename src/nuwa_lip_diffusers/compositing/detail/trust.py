@@ -12,7 +12,7 @@ from .pyramid import Level, blur, strength_of, widen
 
 UNLIKE = 9 / 255  # a fill that differs from its matches by this much, beyond their own texture, begins to be new
 HIDES_ANYWAY, HIDES_MOST = 0.5 / 255, 3 / 255  # of a misfit: what no texture is needed for, and the most that any does
-SMEAR, SMEARED_SHARE = 2.9, 0.1  # a misfit this many times what is hidden, in this share of a hole, is a failure
+SMEAR, SMEARED_SHARE = 2.15, 0.3  # a misfit this many times what is hidden, in this share of a hole, is a failure
 MIDDLE = (0.7, 0.85)  # of the blurred hole's peak: where the middle of a hole begins, and where it is whole
 
 
@@ -44,7 +44,7 @@ def smeared(level: Level, grid: Grid, misfit: Tensor) -> Tensor | None:
     visible = blur(misfit, 2).abs().amax(0, keepdim=True) * hole / (texture + HIDES_ANYWAY)
     if (visible > SMEAR).sum() < SMEARED_SHARE * hole.sum():
         return None
-    return blur(widen(_ramp(visible, SMEAR / 2, SMEAR), grid.cell), 2)
+    return blur(widen(_ramp(visible, 0.7 * SMEAR, 1.4 * SMEAR), grid.cell), 2)
 
 
 def _unmatched(level: Level, grid: Grid, matches: Tensor) -> Tensor:
