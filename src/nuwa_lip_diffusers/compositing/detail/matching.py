@@ -14,7 +14,7 @@ KEPT_COLOUR = 0.4  # the share of a patch's mean that counts in a match, since i
 KNOWN_WEIGHT = 4.0  # of a known pixel, against a guessed one
 TEXTURE_WEIGHT = 5.0  # of the squared logarithm by which a source is rougher or smoother than expected
 DISTANCE_WEIGHTS = (3.0, 1.0)  # up and down, then sideways: perspective and focus change with height
-LEVEL_DISCOUNT = 0.4  # on the error of a source at the same height: it straightens a horizon that the fill bent
+LEVEL_DISCOUNT = 0.55  # on the error of a source at the same height: it straightens a horizon that the fill bent
 FAINT = 0.3 / 255  # differences below this mean nothing
 ALIKE = 12 / 255  # patches whose mean colours are this close tend to have the same texture
 
@@ -89,12 +89,9 @@ def refine(level: Level, grid: Grid, matches: Tensor, picture: Tensor) -> Tensor
         for corners in candidates:
             difference = _features(read_patches(level.image, corners, grid.side).sub_(wanted))
             errors.append(difference.square_().mul_(weights).sum((1, 2, 3)))
-        level_with = torch.where(candidates[..., 0] == own_rows, LEVEL_DISCOUNT, 1.0)
-        best = (
-            (torch.stack(errors) * level_with)
-            .masked_fill(blocked[candidates[..., 0], candidates[..., 1]], torch.inf)
-            .argmin(0)
-        )
+        rows, columns = candidates.unbind(-1)
+        costs = torch.stack(errors) * torch.where(rows == own_rows, LEVEL_DISCOUNT, 1.0)
+        best = costs.masked_fill(blocked[rows, columns], torch.inf).argmin(0)
         return candidates.take_along_dim(best[None, :, None], dim=0)[0]
 
     shifts = matches - grid.corners

@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ..edit import Intent
+from ..membrane import spread_planes
 from .patches import Grid
 from .pyramid import Level, blur, strength_of, widen
 
@@ -48,10 +49,13 @@ def smeared(level: Level, grid: Grid, misfit: Tensor) -> Tensor | None:
 
 
 def _unmatched(level: Level, grid: Grid, matches: Tensor) -> Tensor:
-    """Where even the best matches are unlike the fill, with any gaps in that closed."""
-    difference = blur(level.in_box(level.image) - grid.paint(level.image, matches)).abs().amax(0, keepdim=True)
+    """Where the fill is like neither its matches nor a smooth continuation, with any gaps in that closed."""
+    fill, hole = level.in_box(level.image), level.in_box(level.hole)
+    membrane = torch.from_numpy(spread_planes(fill.cpu().numpy(), hole.cpu().numpy())).to(fill.device)
+    unlike = (blur(fill - other).abs().amax(0, keepdim=True) for other in (grid.paint(level.image, matches), membrane))
+    difference = torch.minimum(*unlike)
     texture = blur(grid.paint(strength_of(level.band, level.hole.shape), matches), 2)
-    found = _ramp(difference / (UNLIKE + 1.5 * texture), 1, 2) * level.in_box(level.hole)
+    found = _ramp(difference / (UNLIKE + 1.5 * texture), 1, 2) * hole
     return _narrow(widen(found, 2), 2)
 
 
