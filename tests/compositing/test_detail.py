@@ -7,7 +7,7 @@ from scipy import ndimage, sparse
 from skimage import data
 
 from nuwa_lip_diffusers.compositing import Edit, Framing, Intent, plan_rounds
-from nuwa_lip_diffusers.compositing.detail import add_detail, layout
+from nuwa_lip_diffusers.compositing.detail import add_detail, poisson
 from nuwa_lip_diffusers.compositing.detail.patches import Grid, read_patches
 from nuwa_lip_diffusers.photos import Photo, read_photo
 
@@ -148,8 +148,8 @@ def test_slopes_are_integrated_as_a_direct_solver_does():
     guide, source = torch.rand(2, 1, 14, 17, generator=generator)
     steps = [sparse.eye(n - 1, n, 1) - sparse.eye(n - 1, n) for n in hole.shape]
     slopes = sparse.vstack([sparse.kron(steps[0], sparse.eye(17)), sparse.kron(sparse.eye(14), steps[1])]).toarray()
-    system = np.vstack([slopes, np.eye(hole.size) / layout.REACH])[:, hole.ravel()]
+    system = np.vstack([slopes, np.eye(hole.size) / poisson.REACH])[:, hole.ravel()]
     wanted = np.concatenate([slopes @ (source - guide).numpy().ravel(), np.zeros(hole.size)])
-    change = layout.integrate(layout.slopes_of(source), guide, torch.from_numpy(hole)) - guide
+    change = poisson.integrate(poisson.slopes_of(source), guide, torch.from_numpy(hole)) - guide
     np.testing.assert_allclose(change[0].numpy()[hole], np.linalg.lstsq(system, wanted)[0], atol=1e-3)
     assert not change[0].numpy()[~hole].any()

@@ -1,43 +1,43 @@
-"""The coarsest level: a picture with the slopes of the matched patches, that meets the photo and follows the fill."""
+"""The coarsest level: matching the hole's patches, and rebuilding it from their slopes."""
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
-REACH = 10  # pixels: what is larger keeps the fill's colours, and what is smaller is the patches'
-ITERATIONS = 40
+from ..edit import Intent
+from .matching import Search, pixel_weights, refine
+from .patches import SHARPNESS, Grid
+from .poisson import integrate, slopes_of
+from .pyramid import Level
+from .trust import Trust, smeared, trust_in_fill
+
+ROUNDS = 3  # of matching and rebuilding
 
 
-def slopes_of(image: Tensor) -> Tensor:
-    """(2 C, H, W): the step to the pixel below, then to the one on the right; 0 at the far edges."""
-    return torch.cat([F.pad(image.diff(dim=1), (0, 0, 0, 1)), F.pad(image.diff(dim=2), (0, 1))])
+def lay_out(level: Level, grid: Grid, search: Search, intent: Intent, scarce: bool) -> tuple[Tensor, Tensor, Trust]:
+    """The picture of the level's box, its matches, and where the fill stays. With `scarce` sources, it all does."""
+    fill, hole = level.in_box(level.image), level.in_box(level.hole)
+    weights, slopes = pixel_weights(level, grid), slopes_of(level.image)
 
+    def match(picture: Tensor) -> Tensor:
+        return refine(level, grid, search.best(picture, weights), picture)
 
-def integrate(slopes: Tensor, guide: Tensor, hole: Tensor) -> Tensor:
-    """The screened Poisson equation, by conjugate gradients on the hole's pixels alone. Elsewhere it is `guide`."""
-    down, right = (slopes - slopes_of(guide)).chunk(2)
-    down[:, -1], right[..., -1] = 0, 0
-    residual = (F.pad(down, (0, 0, 1, -1)) - down + F.pad(right, (1, -1)) - right)[:, hole].T  # (pixels, C)
+    def build(matches: Tensor, trust: Trust) -> tuple[Tensor, Tensor]:
+        for index in range(1, ROUNDS + 1):
+            wanted = grid.paint(slopes, matches, SHARPNESS * index / ROUNDS).lerp_(slopes_of(fill), trust.kept)
+            guide = fill.lerp(grid.paint(level.image, matches), trust.dropped * (1 - trust.kept))
+            picture = integrate(wanted, guide, hole).lerp_(fill, trust.kept)
+            if index < ROUNDS:
+                matches = match(picture)
+        return picture, matches
 
-    # A known neighbour is the last row, which stays 0. One beyond the edge is the pixel itself.
-    count = len(residual)
-    numbers = torch.where(hole, hole.flatten().cumsum(0).view_as(hole) - 1, count)
-    rows, columns = hole.nonzero().T
-    height, width = hole.shape
-    neighbours = torch.cat(
-        [numbers[(rows + step).clamp(0, height - 1), columns] for step in (-1, 1)]
-        + [numbers[rows, (columns + step).clamp(0, width - 1)] for step in (-1, 1)]
-    )
-
-    change, direction, size = torch.zeros_like(residual), residual.clone(), residual.square().sum()
-    for _ in range(ITERATIONS):
-        around = F.pad(direction, (0, 0, 0, 1)).index_select(0, neighbours).view(4, count, -1).sum(0)
-        applied = (4 + REACH**-2) * direction - around
-        step = size / (direction * applied).sum().clamp(min=1e-30)
-        change += step * direction
-        residual = residual - step * applied
-        size, previous = residual.square().sum(), size
-        direction = residual + size / previous.clamp(min=1e-30) * direction
-    picture = guide.clone()
-    picture[:, hole] += change.T
-    return picture
+    first = match(fill)
+    trust = trust_in_fill(level, grid, first, intent)
+    if scarce:
+        return fill, first, trust._replace(kept=torch.ones_like(trust.kept))
+    picture, matches = build(first, trust)
+    if intent is Intent.REMOVE:
+        failed = smeared(level, grid, slopes_of(picture) - grid.paint(slopes, matches, SHARPNESS))
+        if failed is not None:
+            trust = trust._replace(kept=failed)
+            picture, matches = build(first, trust)
+    return picture, matches, trust

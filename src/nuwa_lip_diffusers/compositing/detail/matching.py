@@ -14,7 +14,7 @@ KEPT_COLOUR = 0.4  # the share of a patch's mean that counts in a match, since i
 KNOWN_WEIGHT = 4.0  # of a known pixel, against a guessed one
 TEXTURE_WEIGHT = 5.0  # of the squared logarithm by which a source is rougher or smoother than expected
 DISTANCE_WEIGHTS = (3.0, 1.0)  # up and down, then sideways: perspective and focus change with height
-LEVEL_DISCOUNT = 0.55  # on the error of a source at the same height: it straightens a horizon that the fill bent
+LEVEL_DISCOUNT = 0.4  # on the error of a source at the same height: it straightens a horizon that the fill bent
 FAINT = 0.3 / 255  # differences below this mean nothing
 ALIKE = 12 / 255  # patches whose mean colours are this close tend to have the same texture
 

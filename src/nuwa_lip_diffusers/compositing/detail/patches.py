@@ -6,6 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+SHARPNESS = 4  # of a final vote: overlapping patches that disagree average their texture away
+
 
 def read_patches(image: Tensor, corners: Tensor, side: int) -> Tensor:
     """(n, C, side, side) from a contiguous `image`. `corners` (n, 2) are each patch's top row and left column."""

@@ -4,15 +4,13 @@ import torch
 from torch import Tensor
 
 from ..edit import Intent
-from .layout import integrate, slopes_of
-from .matching import FAINT, Search, inherit, pixel_weights, refine
-from .patches import Grid, read_patches
+from .layout import lay_out
+from .matching import FAINT, Search, inherit, refine
+from .patches import SHARPNESS, Grid, read_patches
 from .pyramid import Level, any_within, blur, double, resize, strength_of
-from .trust import Trust, smeared, trust_in_fill
+from .trust import Trust
 
-CELL = 6
-ROUNDS = 3  # of matching on the coarsest level
-SHARPNESS = 4  # of the last votes: overlapping patches that disagree average their texture away
+CELL = 6  # pixels from one patch to the next, which is half a patch
 MOST_REFINED = 3000  # patches on a level; on finer ones they only grow
 GAINS, GAINED_LEVELS = (0.8, 1.4), 2  # the finest bands are scaled to the strength that their surroundings have
 FEWEST_SOURCES = 0.2  # as a share of the hole's pixels; with fewer, the model knows better than the patches
@@ -27,7 +25,8 @@ def synthesise(levels: list[Level], intent: Intent) -> Tensor | None:
     grid = Grid.over(top.in_box(top.hole), CELL)
     texture = torch.cat([strength_of(level.band, top.hole.shape) for level in (top, levels[-1])])
     search = Search(top, grid, texture)
-    picture, matches, trust = _lay_out(top, grid, search, intent, scarce=sources < FEWEST_SOURCES * int(top.hole.sum()))
+    picture, matches, trust = lay_out(top, grid, search, intent, scarce=sources < FEWEST_SOURCES * int(top.hole.sum()))
+
     found = read_patches(texture[1:], matches, grid.side).mean((1, 2, 3)) + FAINT
     gain = grid.spread((search.expected[:, 1] / found).clamp(*GAINS))
     grain = search.textures[:, 1].quantile(0.1).sub(FAINT).clamp(0, STRONGEST_GRAIN)
@@ -52,36 +51,6 @@ def synthesise(levels: list[Level], intent: Intent) -> Tensor | None:
                 band.mul_(resize(share + 1 - trust.kept, hole.shape)).addcmul_(own, resize(trust.kept, hole.shape))
         picture = torch.where(hole, band.add_(picture), level.in_box(level.image))
     return picture
-
-
-def _lay_out(level: Level, grid: Grid, search: Search, intent: Intent, scarce: bool) -> tuple[Tensor, Tensor, Trust]:
-    """The coarsest level's picture and matches, and where the fill stays."""
-    fill, hole = level.in_box(level.image), level.in_box(level.hole)
-    weights, slopes = pixel_weights(level, grid), slopes_of(level.image)
-
-    def match(picture: Tensor) -> Tensor:
-        return refine(level, grid, search.best(picture, weights), picture)
-
-    def build(matches: Tensor, trust: Trust) -> tuple[Tensor, Tensor]:
-        for index in range(1, ROUNDS + 1):
-            wanted = grid.paint(slopes, matches, SHARPNESS * index / ROUNDS).lerp_(slopes_of(fill), trust.kept)
-            guide = fill.lerp(grid.paint(level.image, matches), trust.dropped * (1 - trust.kept))
-            picture = integrate(wanted, guide, hole).lerp_(fill, trust.kept)
-            if index < ROUNDS:
-                matches = match(picture)
-        return picture, matches
-
-    first = match(fill)
-    trust = trust_in_fill(level, grid, first, intent)
-    if scarce:
-        return fill, first, trust._replace(kept=torch.ones_like(trust.kept))
-    picture, matches = build(first, trust)
-    if intent is Intent.REMOVE:
-        failed = smeared(level, grid, slopes_of(picture) - grid.paint(slopes, matches, SHARPNESS))
-        if failed is not None:
-            trust = trust._replace(kept=failed)
-            picture, matches = build(first, trust)
-    return picture, matches, trust
 
 
 def _descend(level: Level, coarse: Grid, matches: Tensor, soft: Tensor) -> tuple[Grid, Tensor]:

@@ -29,7 +29,7 @@ def trust_in_fill(level: Level, grid: Grid, matches: Tensor, intent: Intent) -> 
     hole, unmatched = level.in_box(level.hole), _unmatched(level, grid, matches)
     nowhere = torch.zeros_like(unmatched)
     if intent is Intent.REMOVE:
-        return Trust(nowhere, nowhere, blur(widen(_narrow(unmatched, 3), 5), 2) * hole)
+        return Trust(nowhere, nowhere, blur(widen(_narrow(unmatched, 1), 4), 2) * hole)
     kept = widen(unmatched, 1).maximum(_middle(hole) if intent is Intent.SUBJECT else nowhere)
     return Trust(blur(kept), blur(_narrow(unmatched, 1)), nowhere)  # narrowed, or a soft halo would show
 
