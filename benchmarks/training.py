@@ -34,7 +34,7 @@ from nuwa_lip_diffusers.training.samples import Batch, Sampler
 from nuwa_lip_diffusers.training.trainer import Trainer, new_accelerator
 from nuwa_lip_diffusers.training.transformer import TransformerTask
 
-FIRST_RECIPE = {"vqgan": (262, "H200"), "transformer": (850, "H100")}  # photos a second when the starter was made
+FIRST_RECIPE = {"vqgan": (262, "H200"), "transformer": (850, "H100")}  # photos a second when the first starter was made
 SPEED_TARGET = 1.5
 MEMORY_TARGET_GB = 80
 

@@ -50,6 +50,7 @@ def test_the_published_layout_is_the_default_size_with_no_key_left_over():
         assert MPS2SModel().to_json_string() == pipeline.transformer.to_json_string()
         assert DFVQGANModel().to_json_string() == convert_vqgan(meta_weights("full_dfvqgan"), {}).to_json_string()
     assert [pipeline.config[key] for key in ("top_k", "temperature", "num_candidates")] == [128, 1.0, 2]
+    assert pipeline.config.prompting is None and pipeline.config.connection_reach is None
 
 
 def test_a_lone_vqgan_equals_the_one_in_the_pipeline(tiny, tmp_path):
@@ -78,12 +79,13 @@ def test_safetensors_take_the_settings_beside_them(state, letter_tokenizer, tmp_
     assert "slot_layuot" in refusal(checkpoint)
 
     settings = {"slot_layout": "aligned", "norm_groups": 8, "sampling": {"guidance_scale": 5, "candidates": 1}}
+    settings["sampling"]["connection_reach"] = 24
     (tmp_path / "config.json").write_text(json.dumps(settings), encoding="utf-8-sig")
     (tmp_path / "tokenizer").symlink_to(letter_tokenizer)
     assert main([str(checkpoint), str(tmp_path / "out")]) == 0
     pipeline = NuwaLipInpaintPipeline.from_pretrained(tmp_path / "out")
     assert pipeline.transformer.aligned and pipeline.vqvae.config.norm_groups == 8 and pipeline.clip is None
-    assert (pipeline.config.guidance_scale, len(pipeline.tokenizer)) == (5, 300)
+    assert (pipeline.config.guidance_scale, pipeline.config.connection_reach, len(pipeline.tokenizer)) == (5, 24, 300)
 
 
 @pytest.mark.parametrize(

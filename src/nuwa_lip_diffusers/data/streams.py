@@ -55,7 +55,7 @@ class RowShard:
         if not columns:
             raise ValueError(
                 f"{self.name} has no column of photos, only {', '.join(features)}. "
-                "If it lists URLs, download them first, for example with img2dataset."
+                "Download a list of URLs with img2dataset, and photos with .txt captions with `hf download`."
             )
         try:
             for index, row in enumerate(self.rows.decode(False)):
