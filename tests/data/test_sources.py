@@ -233,7 +233,7 @@ def test_a_webdatasets_masks_are_no_photos(tmp_path):
 
 
 def test_a_folders_masks_are_no_photos(tmp_path):
-    photos = ["a.jpg", "carnival_mask.jpg", "images/b.jpg", "masks/venice.jpg"]
+    photos = ["a.jpg", "carnival_mask.jpg", "images/b.jpg", "masks/b.jpg", "masks/venice.png"]
     for name in [*photos, "a.mask.png", "a_Mask.png", "masks/b.png", "masks/a.jpg.png"]:
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).touch()

@@ -71,7 +71,9 @@ def _without_masks(pictures: list[Path], root: Path) -> list[Path]:
 
     def photo_masked_by(picture: Path) -> str | None:
         name, count = MASK_ENDING.subn("", picture.stem)
-        return name if count or MASK_FOLDERS & {part.lower() for part in picture.relative_to(root).parts} else None
+        # JPEGs in such a folder are more likely photos of masks.
+        filed = picture.suffix.lower() == ".png" and MASK_FOLDERS & set(map(str.lower, picture.relative_to(root).parts))
+        return name if count or filed else None
 
     masked = {picture: photo_masked_by(picture) for picture in pictures}
     photos = {name for picture in pictures if masked[picture] is None for name in (picture.stem, picture.name)}

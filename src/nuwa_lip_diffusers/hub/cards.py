@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from huggingface_hub import ModelCard, ModelCardData
-from yaml import YAMLError, safe_load
+from yaml import YAMLError, safe_dump, safe_load
 
 from .fetching import read_text
 
@@ -138,7 +138,7 @@ def _relabelled(card: str, facts: Facts) -> str:
     metadata, terms = _metadata(card), _terms(facts)
     if not terms or _terms(metadata) in ({}, terms):
         return card
-    return f"---\n{ModelCardData(**_under(terms, metadata)).to_yaml()}\n---\n{_body(card)}"
+    return f"---\n{safe_dump(_under(terms, metadata), sort_keys=False, allow_unicode=True)}---\n{_body(card)}"
 
 
 def _terms(fields: Mapping[str, Any]) -> dict[str, Any]:

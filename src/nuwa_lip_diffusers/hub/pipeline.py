@@ -157,7 +157,8 @@ class HubPipeline(DiffusionPipeline):
     def _check_loaded_weights(self) -> None:
         """transformers only warns of a missing weight, and leaves a random one in its place."""
         for model in (self.text_encoder, self.clip):
-            if model is not None and model.name_or_path and Path(model.name_or_path, "..", self.config_name).is_file():
+            folder = Path(getattr(model, "name_or_path", ""))
+            if folder.name and (folder.parent / self.config_name).is_file():
                 require_stored_weights(uncompiled(model))
 
 
