@@ -132,7 +132,7 @@ def draw_sheet(selector, cases, path):
             point = middle(true_mask([found], image.size))
             mask = selector(image, points=[point])
             marked = image.copy()
-            marked.paste("#ff2d75", mask=Image.fromarray(mask * np.uint8(128)))
+            marked.paste("magenta", mask=Image.fromarray(mask * np.uint8(128)))
             ImageDraw.Draw(marked).circle(point, 7, "white", "black")
             cells += [marked, pipe(image, mask, generator=torch.Generator().manual_seed(0)).images[0]]
     sheet = Image.new("RGB", (6 * CELL[0], -(-len(cells) // 6) * CELL[1]))

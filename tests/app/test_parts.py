@@ -82,7 +82,7 @@ def test_the_brush_covers_the_pixels_within_its_radius(seed):
 def test_one_marked_pixel_shows_in_a_small_preview():
     hole = np.zeros((400, 3000), bool)
     hole[205, 1234] = True
-    alpha = np.asarray(Image.open(BytesIO(preview_hole(hole, (30, 4))[0])).convert("RGBA"))[..., 3]
+    alpha = np.asarray(Image.open(BytesIO(preview_hole(hole, 100)[0])).convert("RGBA"))[..., 3]
     assert np.argwhere(alpha).tolist() == [[2, 12]]
 
 

@@ -5,13 +5,13 @@ from io import BytesIO
 import numpy as np
 from PIL import Image, ImageColor
 
-from ..photos.geometry import Box, scale_hole
+from ..photos.geometry import Box
 from ..photos.photo import Photo
 from ..photos.pixels import to_depth
 
 MAX_PREVIEW_PIXELS = 32_000_000  # twice a 5K screen
 PNG_COLOUR_SPACES = {"gamma", "chromaticity", "cicp"}  # ways to state one that JPEG lacks
-INK = "#ff2d75"
+INK = "#ff00ff"  # few things in photos are this colour
 
 Preview = tuple[bytes, str]  # a file and its media type
 
@@ -30,9 +30,11 @@ def preview_photo(photo: Photo, shrink: int) -> Preview:
     return _encode(image, "jpeg", quality=90)
 
 
-def preview_hole(hole: np.ndarray, size: tuple[int, int]) -> Preview:
-    """`hole`, bool (H, W), in ink on a transparent layer of `size`. However small that is, no stroke vanishes."""
-    layer = Image.fromarray(scale_hole(hole, size).view(np.uint8))
+def preview_hole(hole: np.ndarray, shrink: int) -> Preview:
+    """`hole`, bool (H, W), in ink on a transparent layer. However much it shrinks, no stroke vanishes."""
+    for _ in "yx":
+        hole = np.array([hole[start : start + shrink].any(axis=0) for start in range(0, len(hole), shrink)]).T.copy()
+    layer = Image.fromarray(hole.view(np.uint8))
     layer.putpalette((0, 0, 0, *ImageColor.getrgb(INK)))
     return _encode(layer, "png", transparency=0, compress_level=1)
 

@@ -1,6 +1,7 @@
 """The HTTP interface. No request names a file or an address: only a session, and ids that the session gave out."""
 
 import asyncio
+import mimetypes
 import re
 import tempfile
 from functools import partial
@@ -49,6 +50,7 @@ class Download(BaseModel):
 
 
 def build_app(sessions: Sessions) -> Starlette:
+    mimetypes.add_type("text/javascript", ".js")  # Windows may call it plain text, which browsers will not run
     routes = [
         Route("/server", show_server),
         Route("/sessions", start_session, methods=["POST"]),
@@ -119,7 +121,7 @@ def preview(request: Request) -> Response:
     if isinstance(shown, Picture):
         data, kind = preview_photo(shown.read(box), part.shrink)
     else:
-        data, kind = preview_hole(shown.read()[box.slices], (width, height))
+        data, kind = preview_hole(shown.read()[box.slices], part.shrink)
     return Response(data, media_type=kind)
 
 

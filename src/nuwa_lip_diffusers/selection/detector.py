@@ -9,7 +9,6 @@ from transformers import OwlViTForObjectDetection, OwlViTProcessor
 from transformers.image_transforms import center_to_corners_format
 
 from .segmenter import Corners, PreparedPhoto
-from .weights import place
 
 # Scores vary widely between phrases, so the best box decides whether there is a match, and sets the bar for the rest.
 LOWEST_BEST_SCORE = 0.15
@@ -24,8 +23,7 @@ IRREGULAR_PLURALS = {"people": "person", "men": "man", "women": "woman", "childr
 class Detector:
     def __init__(self, folder: Path, device: torch.device) -> None:
         self.processor, self.device = OwlViTProcessor.from_pretrained(folder), device
-        self.model = OwlViTForObjectDetection.from_pretrained(folder, dtype=torch.float32)
-        place(self.model, device)
+        self.model = OwlViTForObjectDetection.from_pretrained(folder, dtype=torch.float32).to(device)
 
     @torch.no_grad()
     def find(self, photo: PreparedPhoto, phrase: str) -> list[Corners]:

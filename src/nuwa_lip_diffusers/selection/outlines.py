@@ -50,16 +50,16 @@ def to_mask(outlines: list[np.ndarray], size: tuple[int, int], grow: bool) -> np
         mask = _enlarge(outline, fine_size)
         margin = MARGIN_CELLS * max(fine_size) / len(outline) + MARGIN_SHARE * math.sqrt(np.count_nonzero(mask))
         grown |= grow_hole(mask, math.ceil(margin))
-    return _enlarge(grown - np.float32(0.5), size)
+    return _enlarge(grown * np.uint8(255), size, above=127)  # bytes are quicker than floats
 
 
-def _enlarge(logits: np.ndarray, size: tuple[int, int]) -> np.ndarray:
-    """bool at `size`: where `logits`, float32 (h, w), are positive once interpolated. Only that part is computed."""
+def _enlarge(levels: np.ndarray, size: tuple[int, int], above: int = 0) -> np.ndarray:
+    """bool at `size`: where `levels` (h, w), once interpolated, are `above`. Only that part is computed."""
     mask = np.zeros(size[::-1], bool)
-    if (cells := bounding_box(logits > 0)) is not None:
-        scale = np.divide(size * 2, logits.shape[::-1] * 2)
+    if (cells := bounding_box(levels > above)) is not None:
+        scale = np.divide(size * 2, levels.shape[::-1] * 2)
         box = Box(*np.multiply(cells.grown(1), scale).astype(int).tolist()).grown(1).within(frame_of(mask))
-        source = tuple(np.minimum(box / scale, logits.shape[::-1] * 2))
-        part = Image.fromarray(logits).resize((box.width, box.height), Image.Resampling.BILINEAR, source)
-        mask[box.slices] = np.asarray(part) > 0
+        source = tuple(np.minimum(box / scale, levels.shape[::-1] * 2))
+        part = Image.fromarray(levels).resize((box.width, box.height), Image.Resampling.BILINEAR, source)
+        np.greater(np.asarray(part), above, out=mask[box.slices])
     return mask

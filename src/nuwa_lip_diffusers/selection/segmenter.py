@@ -14,7 +14,6 @@ from transformers import Sam2Config, Sam2Model
 from transformers.image_utils import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 
 from ..photos import Photo
-from .weights import place
 
 SIDE = 1024  # every photo is squeezed into a square of this many pixels
 WHOLE_OBJECT_BONUS = 0.3  # a click may mean a button, a coat or a person: the largest that scores nearly best wins
@@ -66,8 +65,8 @@ class PreparedPhoto:
 class Segmenter:
     def __init__(self, folder: Path, device: torch.device) -> None:
         config = Sam2Config.from_json_file(folder / "config.json")  # from_pretrained warns that it is a video model's
-        self.model, self.device = Sam2Model.from_pretrained(folder, config=config, dtype=torch.float32), device
-        place(self.model, device)
+        self.model = Sam2Model.from_pretrained(folder, config=config, dtype=torch.float32).to(device)
+        self.device = device
 
     def find(self, photo: PreparedPhoto, hint: Hint) -> Found:
         if hint not in photo.found:
@@ -79,7 +78,8 @@ class Segmenter:
     def _encode(self, square: Image.Image) -> list[Tensor]:
         pixels = torch.from_numpy(np.array(square)) / 255
         pixels = (pixels - torch.tensor(IMAGENET_DEFAULT_MEAN)) / torch.tensor(IMAGENET_DEFAULT_STD)
-        return self.model.get_image_embeddings(pixels.permute(2, 0, 1)[None].to(self.device))
+        features = self.model.get_image_embeddings(pixels.permute(2, 0, 1)[None].to(self.device))
+        return [level.contiguous() for level in features]  # which makes each click quicker
 
     @torch.no_grad()
     def _decode(self, photo: PreparedPhoto, hint: Hint) -> Found:

@@ -1,16 +1,13 @@
-"""Finding a transformers model, and loading it for inference."""
+"""Finding a transformers model on this machine or on the Hub."""
 
 import os
 from pathlib import Path
 
-import torch
 from huggingface_hub import snapshot_download
 from huggingface_hub.errors import LocalEntryNotFoundError
-from torch import nn
 from tqdm.auto import tqdm
 
 from ..hub.pipeline import folder_or_repo_id
-from ..models.linear import Linear
 
 FILES = ["*.json", "*.txt", "*.safetensors"]
 
@@ -36,10 +33,3 @@ def fetch_weights(source: str | os.PathLike[str]) -> Path:
             f"selecting needs the model {source}, which cannot be downloaded now; "
             f"go online once, or copy it here with: hf download {source}"
         ) from error
-
-
-def place(model: nn.Module, device: torch.device) -> None:
-    for layer in model.modules():
-        if type(layer) is nn.Linear:
-            layer.__class__ = Linear  # the same weights, and quicker on a CPU
-    model.to(device)

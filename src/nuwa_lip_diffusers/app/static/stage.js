@@ -3,7 +3,7 @@
 import { Layer } from "./layer.js";
 import { View, clamp } from "./view.js";
 
-const INK = "#ff2d75";
+const INK = "#ff00ff"; // as in previews.py
 const SETTLE_MS = 120; // after a zoom or a pan, before asking for sharper parts
 const RETRY_MS = 1000;
 const CRISP_FROM_ZOOM = 2;
