@@ -11,7 +11,7 @@ from scipy import ndimage
 
 import nuwa_lip_diffusers
 from nuwa_lip_diffusers import Selector
-from nuwa_lip_diffusers.cli import main
+from nuwa_lip_diffusers.cli import main, selecting
 
 pytestmark = pytest.mark.slow
 
@@ -104,14 +104,51 @@ def test_what_cannot_be_selected_is_an_error(selector, prepared, asked, message)
         selector(prepared, **asked)
 
 
-def test_the_command_works_in_upright_pixels(scene, tmp_path):
+@pytest.fixture
+def commands_reuse(monkeypatch, selector, prepared):
+    """The commands get the module's selector, which need not encode the scene again."""
+
+    def prepare(photo):
+        fresh = Selector.prepare(selector, photo)
+        return prepared if fresh.square == prepared.square else fresh
+
+    monkeypatch.setattr(selector, "prepare", prepare)
+    monkeypatch.setattr(selecting, "load_selector", lambda arguments: selector)
+
+
+def test_the_mask_command_works_in_upright_pixels(scene, tmp_path, commands_reuse):
     exif = Image.Exif()
     exif[0x0112] = 6
-    Image.fromarray(scene).transpose(Image.Transpose.ROTATE_90).save(tmp_path / "phone.jpg", exif=exif, quality=95)
+    Image.fromarray(scene).transpose(Image.Transpose.ROTATE_90).save(
+        tmp_path / "phone.png", exif=exif, compress_level=0
+    )
     options = ["--click", "190,220", "--tight", "-o", str(tmp_path / "mask.png")]
-    assert main(["mask", str(tmp_path / "phone.jpg"), *options]) == 0
+    assert main(["mask", str(tmp_path / "phone.png"), *options]) == 0
     mask = np.asarray(Image.open(tmp_path / "mask.png"))
     assert set(np.unique(mask)) == {0, 255} and overlap(mask > 0, ball(BLUE)) > 0.95
+
+
+def test_a_folder_is_cleared_by_words_and_knows_what_it_selected(
+    scene, tiny_folder, tmp_path, monkeypatch, capsys, commands_reuse
+):
+    monkeypatch.chdir(tmp_path)
+    Path("photos").mkdir()
+    Image.fromarray(scene).save("photos/table.bmp")
+
+    def run(*options):
+        status = main(["inpaint", "photos", *options, "--model", str(tiny_folder), "--no-detail", "-o", "out"])
+        return status, "".join(capsys.readouterr())
+
+    def repainted():
+        differs = (np.asarray(Image.open("out/table.png")) != scene).any(axis=2)
+        return [round(differs[ball(middle)].mean(), 1) for middle in (BLUE, GREEN)]
+
+    assert (run("--select", "the blue ball")[0], repainted()) == (0, [1, 0])
+    assert "skipped 1" in run("--select", "the blue ball")[1]
+    assert (run("--click", "1600,950", "an apple")[0], repainted()) == (0, [0, 1])
+    status, said = run("--select", "a giraffe")
+    assert status == 1 and "table.bmp: nothing in the photo matches" in said
+    assert "not both" in run("photos/table.bmp", "--select", "a ball")[1]
 
 
 @pytest.mark.parametrize(

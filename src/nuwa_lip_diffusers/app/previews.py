@@ -6,6 +6,7 @@ import numpy as np
 from PIL import Image, ImageColor
 
 from ..photos.geometry import Box
+from ..photos.metadata import COLOUR_KEYS
 from ..photos.photo import Photo
 from ..photos.pixels import to_depth
 
@@ -22,7 +23,7 @@ def preview_size(box: Box, shrink: int) -> tuple[int, int]:
 
 def preview_photo(photo: Photo, shrink: int) -> Preview:
     """In 8 bits, with the colour space and no other metadata. Unshrunk it is lossless, so that it can be judged."""
-    colour_space = {key: photo.metadata[key] for key in photo.metadata.keys() & {"icc_profile", *PNG_COLOUR_SPACES}}
+    colour_space = {key: photo.metadata[key] for key in photo.metadata.keys() & COLOUR_KEYS}
     small = np.asarray(Photo(to_depth(photo.pixels, np.uint8), photo.mode).to_pil().reduce(shrink))
     image = Photo(np.atleast_3d(small), photo.mode, colour_space).to_pil()
     if photo.mode != "CMYK" and (shrink == 1 or photo.mode.endswith("A") or colour_space.keys() & PNG_COLOUR_SPACES):

@@ -1,16 +1,18 @@
-"""Fill the masked part of a photo, or of each photo in a folder, to match a prompt."""
+"""Fill the masked or selected part of a photo, or of each photo in a folder, to match a prompt."""
 
 import argparse
 import os
 import random
 import re
 import sys
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from .numbers import number
 from .placement import add_placement_arguments
+from .selecting import WAYS_TO_SELECT, Selection, add_selection_arguments
 
 if TYPE_CHECKING:
     from .. import NuwaLipInpaintPipeline
@@ -52,6 +54,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--no-detail", dest="detail", action="store_const", const=False, help="do not add the photo's own texture")
     add("--strip-metadata", action="store_true", help="keep only what colour needs: no date, place, camera or caption")
     add("--overwrite", action="store_true", help="let results replace their inputs and other files; implies --redo")
+    add_selection_arguments(parser)
 
     add = parser.add_argument_group("sampling (defaults come with the model)").add_argument
     add("--negative-prompt", metavar="TEXT", help="what to steer away from")
@@ -96,7 +99,8 @@ def _plan(arguments: argparse.Namespace) -> tuple[list["FileTask"], "Failures"]:
     from .tasks import Preparation, check_inputs_are_safe, plan_tasks
 
     images, output = arguments.image, Path(arguments.output)
-    masks, prompts = _mask_and_prompts(arguments)
+    selection = Selection.of(arguments, inverted=arguments.invert_mask)
+    masks, prompts = _mask_and_prompts(arguments, selects=selection is not None)
     inputs = [path for path in (images, masks, prompts) if isinstance(path, Path)]
     for path in inputs:
         if not path.exists():
@@ -115,22 +119,27 @@ def _plan(arguments: argparse.Namespace) -> tuple[list["FileTask"], "Failures"]:
     )
     if not arguments.overwrite:
         check_inputs_are_safe(tasks, output, inputs)
-    return tasks, failures
+    if selection:
+        selection.download()  # or every photo would fail for the same reason
+    return [replace(task, selection=selection) for task in tasks], failures
 
 
-def _mask_and_prompts(arguments: argparse.Namespace) -> tuple[Path | None, str | Path]:
+def _mask_and_prompts(arguments: argparse.Namespace, selects: bool) -> tuple[Path | None, str | Path]:
     """The mask's path, and the prompt or the path of a table of prompts."""
     from ..photos import READABLE_SUFFIXES
 
     mask, prompt = arguments.mask, arguments.prompt
-    if any(arguments.extend) and mask is not None and prompt is None:  # outpainting needs no mask
+    needs_no_mask = selects or any(arguments.extend)
+    if needs_no_mask and mask is not None and prompt is None:
         is_path = os.path.lexists(mask) or mask.endswith("/") or Path(mask).suffix.lower() in READABLE_SUFFIXES
         if not is_path or mask.lower().endswith(TABLE_SUFFIXES):
             mask, prompt = None, mask
-    if not mask and not any(arguments.extend):
-        raise ValueError("give a MASK, or --extend to outpaint")
-    if not mask and arguments.invert_mask:
-        raise ValueError("--invert-mask needs a MASK")
+    if mask and selects:
+        raise ValueError(f"give a MASK or {WAYS_TO_SELECT}, not both")
+    if not mask and not needs_no_mask:
+        raise ValueError(f"give a MASK, or --extend to outpaint, or {WAYS_TO_SELECT}")
+    if not (mask or selects) and arguments.invert_mask:
+        raise ValueError("--invert-mask needs a MASK or a selection")
     if prompt and arguments.prompts:
         raise ValueError("give a PROMPT or --prompts, not both")
     if prompt and prompt.lower().endswith(TABLE_SUFFIXES):

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from .selecting import WAYS_TO_SELECT, add_selection_arguments, select_with, selects
+from .selecting import WAYS_TO_SELECT, Selection, add_selection_arguments
 
 LOSSLESS_SUFFIXES = (".png", ".tif", ".tiff")
 
@@ -20,16 +20,14 @@ def run(arguments: argparse.Namespace) -> int:
     from ..photos import read_photo
 
     output = arguments.output
-    if not selects(arguments):
+    if (selection := Selection.of(arguments)) is None:
         raise ValueError(f"say what to select, with {WAYS_TO_SELECT}")
     if output.suffix.lower() not in LOSSLESS_SUFFIXES:
         raise ValueError(f"cannot write {output}: a mask's name must end in one of {', '.join(LOSSLESS_SUFFIXES)}")
     photo = read_photo(arguments.image)
     if output.exists() and output.samefile(arguments.image):
         raise ValueError(f"the mask would replace the photo {arguments.image}; choose another name")
-    hole = select_with(arguments)(photo)
-    if not hole.any():
-        raise ValueError("--exclude took away all that was selected")
+    hole = selection.find_hole(photo)
     read_photo(hole).save(output)
     print(f"Wrote {output} ({hole.mean():.1%} of the photo)")
     return 0

@@ -2,6 +2,8 @@
 
 import argparse
 from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from .numbers import number
@@ -32,11 +34,44 @@ def add_selector_arguments(parser: argparse._ActionsContainer) -> None:
     add("--detector", metavar="M", help="for words: an OWL-ViT folder or Hub repo id (default: OWL-ViT B/32)")
 
 
-def selects(arguments: argparse.Namespace) -> bool:
-    is_given = arguments.select is not None or bool(arguments.click) or arguments.box is not None
-    if not is_given and (arguments.exclude or arguments.tight):
-        raise ValueError(f"--exclude and --tight change a selection, so they need {WAYS_TO_SELECT}")
-    return is_given
+@dataclass(frozen=True, eq=False)
+class Selection:
+    """What the options ask of each photo. The selector is made when it is first needed."""
+
+    arguments: argparse.Namespace
+    grow: bool
+
+    @classmethod
+    def of(cls, arguments: argparse.Namespace, *, inverted: bool = False) -> "Selection | None":
+        """If all but the objects is to be repainted, a margin would be a rim of the old background."""
+        if arguments.select is not None or arguments.click or arguments.box:
+            return cls(arguments, grow=not (arguments.tight or inverted))
+        if arguments.exclude or arguments.tight:
+            raise ValueError(f"--exclude and --tight change a selection, so they need {WAYS_TO_SELECT}")
+        return None
+
+    @property
+    def settings(self) -> dict[str, object]:
+        """All that a hole depends on, besides its photo."""
+        names = ("select", "click", "box", "exclude", "segmenter", "detector")
+        return {name: getattr(self.arguments, name) for name in names} | {"grow": self.grow}
+
+    @cached_property
+    def selector(self) -> "Selector":
+        return load_selector(self.arguments)
+
+    def download(self) -> None:
+        self.selector.download(text=self.arguments.select is not None)
+
+    def find_hole(self, photo: "Photo") -> "np.ndarray":
+        """bool (H, W)."""
+        asked = self.arguments
+        hole = self.selector(
+            photo, asked.select, points=asked.click, exclude=asked.exclude, box=asked.box, grow=self.grow
+        )
+        if not hole.any():
+            raise ValueError("--exclude took away all that was selected")
+        return hole
 
 
 def load_selector(arguments: argparse.Namespace) -> "Selector":
@@ -47,19 +82,6 @@ def load_selector(arguments: argparse.Namespace) -> "Selector":
 
     transformers.logging.disable_progress_bar()
     return Selector(arguments.segmenter, arguments.detector, arguments.device or best_device())
-
-
-def select_with(arguments: argparse.Namespace) -> Callable[["Photo"], "np.ndarray"]:
-    """A function from a photo to its hole, bool (H, W)."""
-    selector = load_selector(arguments)
-    return lambda photo: selector(
-        photo,
-        arguments.select,
-        points=arguments.click,
-        exclude=arguments.exclude,
-        box=arguments.box,
-        grow=not arguments.tight,
-    )
 
 
 def _pixels(form: str) -> Callable[[str], tuple[int, ...]]:

@@ -8,6 +8,7 @@ import numpy as np
 from ..photos import Photo, extend_canvas, read_mask, read_photo
 from .ledger import Ledger, checksum, file_checksum
 from .matching import ByName, list_images, name_masks, read_prompts, result_stems
+from .selecting import Selection
 
 Failures = dict[Path, str]  # a photo, and what went wrong with it
 
@@ -32,6 +33,7 @@ class FileTask:
     output: Path
     preparation: Preparation
     any_format: bool = False
+    selection: Selection | None = None  # in place of a mask
 
     @property
     def outputs(self) -> tuple[Path, ...]:
@@ -39,13 +41,15 @@ class FileTask:
 
     def find_hole(self, photo: Photo) -> np.ndarray:
         """bool (H, W), before any extension. `checksum` must cover whatever this depends on."""
-        if self.mask is None:
+        source = self.selection.find_hole(photo) if self.selection else self.mask
+        if source is None:
             return np.zeros(photo.pixels.shape[:2], bool)
-        return read_mask(self.mask, photo, self.preparation.mask_grow, self.preparation.invert_mask)
+        return read_mask(source, photo, self.preparation.mask_grow, self.preparation.invert_mask)
 
     def checksum(self) -> str:
         """Of what is asked of the photo."""
-        return checksum(self.mask and file_checksum(self.mask), self.prompt, vars(self.preparation))
+        hole = self.selection.settings if self.selection else self.mask and file_checksum(self.mask)
+        return checksum(hole, self.prompt, vars(self.preparation))
 
     def load(self) -> "LoadedTask":
         """Read and check the files."""
