@@ -7,7 +7,7 @@ from scipy import ndimage, sparse
 from skimage import data
 
 from nuwa_lip_diffusers.compositing import Edit, Framing, Intent, plan_rounds
-from nuwa_lip_diffusers.compositing.detail import add_detail, poisson
+from nuwa_lip_diffusers.compositing.detail import add_detail, poisson, stage
 from nuwa_lip_diffusers.compositing.detail.patches import Grid, read_patches
 from nuwa_lip_diffusers.photos import Photo, read_photo
 
@@ -104,6 +104,15 @@ def test_a_background_that_the_photo_lacks_is_kept():
     fill = softened(truth, hole)
     fill[pond] = 20, 60, 200
     assert np.abs(detailed(fill, hole, Intent.BACKGROUND).astype(int) - fill)[disc(truth.shape, 70)].mean() < 3
+
+
+def test_a_long_wire_in_one_window_is_worked_on_in_small_parts(monkeypatch):
+    truth = np.tile(data.gravel(), (3, 3))[..., None]
+    hole = np.abs(np.subtract(*np.ogrid[:1536, :1536])) < 4
+    filled, areas, build = read_photo(softened(truth, hole)), [], stage.build_levels
+    monkeypatch.setattr(stage, "build_levels", lambda *parts: areas.append(parts[1].numel()) or build(*parts))
+    add_detail(Edit(filled, hole, 256, plan_rounds(hole, Framing(256, margin=32))), filled, torch.device("cpu"))
+    assert sum(areas) < hole.size / 2 and fine(filled.pixels, hole) > 0.75 * fine(truth, hole)
 
 
 def test_sixteen_bits_are_kept():

@@ -170,7 +170,8 @@ class NuwaLipInpaintPipeline(StableDiffusionLookalike, TextReadingMixin, HubPipe
         plan_edit = EditPlanner(side, padding_mask_crop, prompting, strength, paste_back, tokens_only)
         guidance = dict.fromkeys(Intent, sampling.guidance_scale)
         if guidance_scale is None and prompting.background_guidance is not None:
-            guidance[Intent.BACKGROUND] = min(prompting.background_guidance, sampling.guidance_scale)
+            mild = min(prompting.background_guidance, sampling.guidance_scale)
+            guidance |= {Intent.REMOVE: mild, Intent.BACKGROUND: mild}
         pairs = read_masks(mask_image, read_photos(image), grow=mask_grow)
 
         device = self._execution_device  # found by a walk over every layer, so only once

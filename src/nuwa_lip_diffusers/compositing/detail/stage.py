@@ -1,6 +1,7 @@
 """Cutting each hole's surroundings from the photo, and writing the detailed fill back."""
 
 import math
+from collections.abc import Iterator
 from itertools import chain
 
 import numpy as np
@@ -17,7 +18,7 @@ from ..pasting import write
 from .pyramid import build_levels
 from .synthesis import CELL, synthesise
 
-THICKEST = 80  # pixels of hole on the coarsest level
+THICKEST, LONGEST = 80, 512  # pixels of hole on the coarsest level
 SURROUNDINGS = 0.4  # searched on each side of a hole, as a share of its thickness
 
 
@@ -25,13 +26,29 @@ def add_detail(edit: Edit, filled: Photo, device: torch.device) -> None:
     """Change the hole of `filled`, a finished canvas of `edit`, in place. What the photo had there is never read."""
     soft = sparse_copy(edit.hole)
     for window in chain.from_iterable(edit.rounds):
-        if core := bounding_box(soft, window.core):
-            _detail_part(edit, filled, soft, core, device)
+        for core, thickness in _parts(soft, window.core):
+            _detail_part(edit, filled, soft, core, thickness, device)
             soft[core.slices] = False
 
 
-def _detail_part(edit: Edit, filled: Photo, soft: np.ndarray, core: Box, device: torch.device) -> None:
+def _parts(soft: np.ndarray, area: Box) -> Iterator[tuple[Box, float]]:
+    """The box and thickness of the hole in `area`. A thin one is cut up, so that work follows it and not its box."""
+    if (core := bounding_box(soft, area)) is None:
+        return
     thickness = _thickness(soft[core.slices])
+    if core.longest <= LONGEST * max(1, thickness / THICKEST):
+        yield core, thickness
+    elif core.width > core.height:
+        middle = core.left + core.width // 2
+        yield from chain(_parts(soft, core._replace(right=middle)), _parts(soft, core._replace(left=middle)))
+    else:
+        middle = core.top + core.height // 2
+        yield from chain(_parts(soft, core._replace(bottom=middle)), _parts(soft, core._replace(top=middle)))
+
+
+def _detail_part(
+    edit: Edit, filled: Photo, soft: np.ndarray, core: Box, thickness: float, device: torch.device
+) -> None:
     halvings = max(0, math.ceil(math.log2(thickness / THICKEST)))
     scale = 2**halvings
     region = core.grown(max(round(SURROUNDINGS * thickness), 6 * CELL * scale)).within(frame_of(soft))
