@@ -35,6 +35,10 @@ class StagedModel(ModelMixin, ConfigMixin):
         on_disk = any(map(is_offloaded_to_disk, self.modules()))
         return not on_disk and not any(weight.is_meta for weight in self.parameters())
 
+    def to(self, *args: Any, **options: Any) -> Self:
+        """diffusers' own adds only a guard for offloaded models, and a false warning about float32 modules."""
+        return super().to(*args, **options) if self.has_hooks() else nn.Module.to(self, *args, **options)
+
     def _run_layer(self, layer: nn.Module, *inputs: object) -> Tensor:
         if self.gradient_checkpointing and torch.is_grad_enabled():
             return self._gradient_checkpointing_func(layer, *inputs)
