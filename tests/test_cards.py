@@ -46,6 +46,7 @@ def save_over(request, hub, tmp_path):
     return save_over
 
 
+@pytest.mark.slow
 def test_the_card_is_complete_and_its_snippet_runs(starter, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     starter.save_pretrained("it's {{ mine }}")
@@ -67,6 +68,7 @@ def test_the_starters_card_is_what_its_facts_give(starter, tmp_path):
     assert shipped.replace("STARTER, ", "").replace("STARTER", "'copy'").split("<!--")[0] == written.split("<!--")[0]
 
 
+@pytest.mark.slow
 def test_an_edited_card_is_kept_and_an_untouched_one_renewed(tiny, tmp_path, hub):
     card = tmp_path / "first/README.md"
     tiny.save_pretrained(card.parent)
@@ -100,6 +102,7 @@ def test_a_fine_tuned_starter_keeps_its_licence_and_credits_but_no_results(tmp_p
     assert all(fact in card.text for fact in ("Forty cats.", "Flickr8k", "None measured"))
 
 
+@pytest.mark.slow
 def test_a_readme_of_metadata_alone_gets_a_card_and_the_true_licence(restricted, save_over):
     for files in {"README.md": MIT_CARD}, {}:  # and again, over the first save
         card = ModelCard(save_over(restricted, files)[1]["README.md"])
@@ -107,12 +110,14 @@ def test_a_readme_of_metadata_alone_gets_a_card_and_the_true_licence(restricted,
         assert "mine" in card.data.tags and "## Architecture" in card.text
 
 
+@pytest.mark.slow
 def test_weights_without_a_licence_take_the_one_that_was_chosen(tiny, save_over):
     for files in {"README.md": "---\nlicense: mit\n---\n"}, {}:
         card = ModelCard(save_over(tiny, files)[1]["README.md"])
         assert card.data.license == "mit" and "## Architecture" in card.text
 
 
+@pytest.mark.slow
 def test_another_models_papers_are_kept_but_do_not_label_these_weights(restricted, save_over, tmp_path_factory):
     place, files = save_over(restricted, {"README.md": MIT_CARD + "My own words.\n", "LICENSE": "MIT License"})
     card = ModelCard(files["README.md"])

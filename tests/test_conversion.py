@@ -41,6 +41,7 @@ def refusal(tmp_path, capsys):
     return run
 
 
+@pytest.mark.slow
 def test_the_published_layout_is_the_default_size_with_no_key_left_over():
     weights = meta_weights("full_mps2s")
     pipeline = convert_pipeline(weights, {}, DEFAULT_CLIP)
@@ -61,6 +62,7 @@ def test_a_lone_vqgan_equals_the_one_in_the_pipeline(tiny, tmp_path):
     assert vqvae.config.codebook_id == tiny.transformer.config.codebook_id
 
 
+@pytest.mark.slow
 def test_fp16_and_a_tokenizer_of_another_size(seeded_checkpoint, tmp_path, capsys):
     assert main([str(seeded_checkpoint), str(tmp_path / "out"), "--fp16"]) == 0
     assert "49408 pieces" in capsys.readouterr().err

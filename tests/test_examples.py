@@ -8,6 +8,7 @@ from PIL import Image
 from stand_in_hub import TOKEN
 from tiny_stable_diffusion import tiny_stable_diffusion
 
+pytestmark = pytest.mark.slow
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
 

@@ -50,6 +50,7 @@ def test_unknown_words_are_named(starter, tiny, caplog):
     assert ["'spaceship', and" in caplog.messages[0], "'hund'" in caplog.messages[1]] == [True, True]
 
 
+@pytest.mark.slow
 def test_only_a_subject_gets_a_close_up_and_only_if_the_checkpoint_says_so(tiny):
     image, hole = photo(0, 300), box((300, 300), (100, 140), (100, 140))
     tuned = NuwaLipInpaintPipeline.from_pipe(tiny, prompting={"close_up": 0.1, "backgrounds": "sky"})
@@ -69,6 +70,7 @@ def test_only_a_subject_gets_a_close_up_and_only_if_the_checkpoint_says_so(tiny)
     assert tiny.config.prompting is tiny.config.connection_reach is None
 
 
+@pytest.mark.slow
 def test_a_background_takes_its_own_guidance_unless_one_is_given(tiny):
     prompting = {"backgrounds": "sky", "background_guidance": 2}
     tuned = NuwaLipInpaintPipeline.from_pipe(tiny, guidance_scale=9, prompting=prompting)
@@ -80,6 +82,7 @@ def test_a_background_takes_its_own_guidance_unless_one_is_given(tiny):
     assert torch.equal(given, tokens_of(tiny, prompt="the sky", guidance_scale=9)) and not torch.equal(given[0], sky)
 
 
+@pytest.mark.slow
 def test_the_fill_comes_steadily_closer_to_the_photo_as_strength_falls(tiny):
     hole = box((96, 96), (16, 80), (16, 80))
     own = tiny.vqvae.encode(
@@ -100,6 +103,7 @@ def test_strength_is_the_same_alone_and_in_a_batch(tiny):
     assert torch.equal(together.images[1], tokens_of(tiny, 1, strength=0.7)[0])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("many", ["num_images_per_prompt", "num_candidates"])
 def test_many_samples_stay_within_the_batch_bound(tiny, many):
     sizes, options = [], {"num_candidates": 1, many: 2 * SAMPLES_PER_BATCH + 1}
@@ -107,6 +111,7 @@ def test_many_samples_stay_within_the_batch_bound(tiny, many):
     assert max(sizes) == SAMPLES_PER_BATCH and len(tokens) == options.get("num_images_per_prompt", 1)
 
 
+@pytest.mark.slow
 def test_the_best_of_many_candidates_does_not_depend_on_the_bound(tiny, monkeypatch):
     expected = [tokens_of(tiny, seed, num_candidates=5) for seed in range(3)]
     for module in "jobs", "painter":

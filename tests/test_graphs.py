@@ -39,6 +39,7 @@ def assert_same(found, expected):
     torch.testing.assert_close(found, expected, atol=1.5 / 255, rtol=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"num_candidates": 2, "num_images_per_prompt": 2}])
 def test_replayed_encoders_follow_each_new_input(tiny, replayed, options):
     expected = [picture(tiny, seed, **options) for seed in range(3)]
@@ -47,6 +48,7 @@ def test_replayed_encoders_follow_each_new_input(tiny, replayed, options):
     assert sum(stage.replay is not None for stage in graphs._graphs[pipeline.transformer].stages.values()) == 3
 
 
+@pytest.mark.slow
 def test_a_callback_may_call_the_pipeline_again(tiny, replayed):
     expected, inner = [picture(tiny, seed) for seed in (1, 2)], []
     pipeline = replayed()
@@ -58,6 +60,7 @@ def test_a_callback_may_call_the_pipeline_again(tiny, replayed):
     assert_same([picture(pipeline, 1, callback_on_step_end=callback, lookahead=2), inner[0]], expected)
 
 
+@pytest.mark.slow
 def test_adapters_and_changed_weights_count_in_the_next_call(tiny_folder, replayed):
     def steps(pipeline):
         model, results = pipeline.transformer, [tokens_of(pipeline, **OPTIONS) for _ in range(2)]
@@ -99,6 +102,7 @@ def test_the_kernels_leave_odd_models_to_pytorch(replayed_on_cpu, inner, dtype, 
     assert graphs.graphs_for(model, model, True).fused == suits
 
 
+@pytest.mark.slow
 def test_only_stock_models_count_as_stock(tiny_folder):
     def is_stock(change):
         model = NuwaLipInpaintPipeline.from_pretrained(tiny_folder).transformer

@@ -31,6 +31,7 @@ def test_the_package_imports_without_torch():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loader", LOADERS)
 def test_save_and_load(tiny, tmp_path, loader):
     NuwaLipInpaintPipeline.from_pipe(tiny, top_k=7).save_pretrained(tmp_path)
@@ -41,6 +42,7 @@ def test_save_and_load(tiny, tmp_path, loader):
     assert not list(tmp_path.rglob("*.py"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loader", LOADERS)
 def test_float16_files_load_as_float32_by_default(loader, tiny_folder, tmp_path):
     load(tiny_folder, dtype=torch.float16).save_pretrained(tmp_path)
@@ -65,6 +67,7 @@ def test_other_pipelines_load_as_before(tmp_path):
         diffusers.DiffusionPipeline.from_pretrained(tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "expected"),
     [
@@ -161,6 +164,7 @@ def test_push_and_load_by_repo_id(tiny, hub, loader):
     assert MPS2SModel.from_pretrained("someone/tiny", subfolder="transformer").config.dim == 128
 
 
+@pytest.mark.slow
 def test_revision_token_cache_and_offline(tiny, hub, tmp_path, monkeypatch):
     tiny.save_pretrained(tmp_path / "saved", push_to_hub=True, repo_id="someone/tiny", token=TOKEN, private=True)
     first = hub.repos["someone/tiny"].head
@@ -179,6 +183,7 @@ def test_revision_token_cache_and_offline(tiny, hub, tmp_path, monkeypatch):
     assert not hub.requests
 
 
+@pytest.mark.slow
 def test_variants_on_the_hub(tiny, tiny_folder, hub):
     tiny.push_to_hub("someone/tiny", token=TOKEN)
     assert dtypes(load("someone/tiny", variant="fp16", dtype=torch.float16)) == {torch.float16}
@@ -189,6 +194,7 @@ def test_variants_on_the_hub(tiny, tiny_folder, hub):
     assert all(".fp16." in path for path in hub.requests if path.endswith(".safetensors"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loader", LOADERS)
 def test_a_subfolder_leaves_the_root_alone(tiny, hub, loader):
     tiny.push_to_hub("someone/tiny", token=TOKEN)

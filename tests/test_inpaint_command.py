@@ -108,6 +108,7 @@ def test_an_input_is_replaced_when_told(loads):
     assert np.array_equal((pixels("photos/b.png") != before).any(axis=2), HOLE)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("line", "left", "top", "shape"),
     [

@@ -23,6 +23,7 @@ pytest.importorskip("triton", reason="Triton is for Linux")
 from nuwa_lip_diffusers.sampling import kernels
 from nuwa_lip_diffusers.sampling.cuda import fused
 
+pytestmark = pytest.mark.slow
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 

@@ -98,6 +98,7 @@ def test_config_rebuilds_the_model(model):
     assert {k: v.shape for k, v in rebuilt.state_dict().items()} == {k: v.shape for k, v in model.state_dict().items()}
 
 
+@pytest.mark.slow
 def test_gradient_checkpointing_gives_the_same_gradients(model, inputs):
     def gradients():
         model.zero_grad()
@@ -110,6 +111,7 @@ def test_gradient_checkpointing_gives_the_same_gradients(model, inputs):
     torch.testing.assert_close(gradients(), expected)
 
 
+@pytest.mark.slow
 @torch.no_grad()
 def test_compiles_without_graph_breaks(model, inputs):
     torch.compiler.reset()
@@ -133,6 +135,7 @@ def test_layerwise_casting(model, inputs):
     assert torch.equal(model(*inputs), expected)
 
 
+@pytest.mark.slow
 def test_mixed_precision_training(model, inputs):
     with torch.autocast("cpu", torch.bfloat16):
         loss = model.train()(*inputs).float().square().mean()

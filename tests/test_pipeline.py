@@ -37,6 +37,7 @@ def test_output_types_agree_and_keep_the_photo(tiny):
     assert np.array_equal(images[0], result) and unsafe is None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("seed", "side"), [(0, 96), (1, 96), (2, 40), (3, 333)])
 @pytest.mark.parametrize(
     "options", [{"output_type": "latent"}, {"output_type": "np"}, {"output_type": "np", "height": 50}]
@@ -48,6 +49,7 @@ def test_pixels_under_the_mask_change_nothing(tiny, seed, side, options):
     assert np.array_equal(first, second)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("guidance_scale", [1, 4])
 def test_an_item_is_the_same_alone_and_in_a_batch(tiny, guidance_scale):
     prompts = ["a cat", "", "two dogs"]
@@ -67,6 +69,7 @@ def test_an_item_is_the_same_alone_and_in_a_batch(tiny, guidance_scale):
     assert batch.shape == (6, 12, 12) and not torch.equal(batch[0], batch[1])
 
 
+@pytest.mark.slow
 def test_results_that_take_several_rounds_are_the_same_alone_and_together(tiny):
     image, hole = np.tile(photo(), (1, 5, 1)), np.zeros((96, 480), bool)
     hole[40:44] = True
@@ -75,6 +78,7 @@ def test_results_that_take_several_rounds_are_the_same_alone_and_together(tiny):
     assert np.abs(together.images[1] - alone.images[0]).max() < 1.5 / 255
 
 
+@pytest.mark.slow
 def test_empty_and_full_masks(tiny):
     assert np.array_equal(tiny(photo(), np.zeros((96, 96), bool), "a cat").images[0], photo())
     assert tiny(photo(), np.zeros((96, 96), bool), "a cat", output_type="latent").images.shape == (1, 12, 12)
@@ -84,6 +88,7 @@ def test_empty_and_full_masks(tiny):
     assert np.array_equal(first, second) and np.std(first) > 10
 
 
+@pytest.mark.slow
 def test_each_sampling_argument_matters(tiny):
     base = {"guidance_scale": 3, "num_candidates": 1, "mask_grow": 20}
     changes = [{}, {"top_k": 2}, {"temperature": 3}, {"guidance_scale": 9}, {"negative_prompt": "a dog"}]
@@ -148,6 +153,7 @@ def test_a_misspelt_argument_is_a_type_error(tiny):
         tokens_of(tiny, guidence_scale=3)
 
 
+@pytest.mark.slow
 def test_every_stable_diffusion_default_is_accepted(tiny, caplog):
     stable_diffusion._mention_once.cache_clear()
     parameters = inspect.signature(StableDiffusionInpaintPipeline.__call__).parameters.values()
@@ -209,6 +215,7 @@ def test_progress_bar(tiny, capsys):
     assert not capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_threads_do_not_disturb_each_other(tiny):
     def call(seed):
         stop = (lambda pipeline, *_: setattr(pipeline, "_interrupt", True)) if seed % 2 else None
@@ -219,6 +226,7 @@ def test_threads_do_not_disturb_each_other(tiny):
     assert all(torch.equal(result, call(seed)) for seed, result in enumerate(results))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "weight",
     ["vqvae.quant_conv.bias", "vqvae.decoder_out.bias", "transformer.to_logits.bias", "clip.text_projection.weight"],
@@ -249,6 +257,7 @@ def test_ranking_keeps_the_best_candidate(tiny):
         assert torch.equal(tiny(**call, num_candidates=3, generator=seeded(seed)).images[0], candidates[best])
 
 
+@pytest.mark.slow
 def test_real_clip_prefers_the_matching_caption(starter):
     clip, tokenizer = load_open_clip()
     pictures = [Image.fromarray(load()).resize((256, 256)) for load in (data.chelsea, data.coffee, data.astronaut)]

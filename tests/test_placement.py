@@ -35,6 +35,7 @@ def offload(pipeline, mode, device, folder):
             apply_group_offloading(model, device, offload_type=mode, num_blocks_per_group=1, offload_to_disk_path=disk)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("mode", ["model", "sequential", "block_level", "leaf_level"])
 def test_offloading_changes_nothing(pipeline, tmp_path, replayed_on_cpu, mode, device):
@@ -78,6 +79,7 @@ def test_every_use_of_a_model_passes_its_hook(pipeline):
     assert torch.equal(tokens_of(pipeline, **OPTIONS), expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize(("dtype", "agreement"), [(torch.float16, 0.98), (torch.bfloat16, 0.9)])
 @torch.no_grad()
@@ -92,6 +94,7 @@ def test_half_precision(starter, device, dtype, agreement):
     assert (logits.argmax(-1).cpu() == expected.argmax(-1)).float().mean() >= agreement
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 def test_a_whole_call_in_half_precision(tiny, pipeline, device, dtype):
@@ -100,6 +103,7 @@ def test_a_whole_call_in_half_precision(tiny, pipeline, device, dtype):
     assert difference.abs().median() < 0.05
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("device", DEVICES)
 def test_compiled_models_are_used_and_give_the_same_tokens(pipeline, device):
     expected, graphs_seen = tokens_of(pipeline.to(device), **OPTIONS), []

@@ -28,6 +28,7 @@ def test_torch_ops_mkldnn_linear_pointwise_and_reorder_linear_weight():
         torch.testing.assert_close(linear._onednn_linear(hidden, stored, bias), F.linear(hidden, weight, bias))
 
 
+@pytest.mark.slow
 @needs_onednn
 @pytest.mark.parametrize("kept", [(), ("_linear_pointwise",), ("_reorder_linear_weight",)])
 def test_sampling_survives_without_those_operators(tiny, monkeypatch, kept):

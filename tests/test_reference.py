@@ -61,6 +61,7 @@ def test_ranking_score(tiny, case):
     assert_close(clip_similarity(tiny.clip, case["text_ids"], case["final_image"][None])[0], case["clip_score"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lookahead", [None, 1, 64])
 def test_pipeline(tiny, case, lookahead):
     text = tiny.text_encoder(case["text_ids"]).last_hidden_state
@@ -70,6 +71,7 @@ def test_pipeline(tiny, case, lookahead):
     assert_close(call(output_type="pt", paste_back=False).images * 255, published, atol=0.5 + 2e-4 * 127.5)
 
 
+@pytest.mark.slow
 @torch.no_grad()
 def test_starter(starter):
     case = Case("starter")
@@ -85,6 +87,7 @@ def test_starter(starter):
     assert_close(starter.vqvae.decode(tokens, encoding), case["final_image"].float(), atol=2e-3)
 
 
+@pytest.mark.slow
 def test_token_ids():
     expected = json.loads((REFERENCE / "token_ids.json").read_bytes())["prompts"]
     ids = tokenize(CLIPTokenizer.from_pretrained(DEFAULT_CLIP), [row["text"] for row in expected], CLIPTextConfig())

@@ -25,6 +25,7 @@ def model(request):
     return small_model(request.param)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("seed", "images", "texts", "samples_each"), [(1, 1, 1, 1), (2, 2, 2, 1), (3, 2, 2, 2)])
 def test_fast_paths_give_the_plain_tokens(model, replayed_on_cpu, seed, images, texts, samples_each):
     inputs, settings = scene(seed, images, texts), SamplingOptions(20, 0.8, 3.0)
@@ -41,6 +42,7 @@ def test_fast_paths_give_the_plain_tokens(model, replayed_on_cpu, seed, images, 
             assert torch.equal(fast(model, inputs, settings, lookahead, samples_each=samples_each), expected)
 
 
+@pytest.mark.slow
 def test_a_lean_counts_before_top_k_on_every_path(model, replayed_on_cpu):
     inputs, settings = scene(1, 1, 2), SamplingOptions(5, 1.0, 3.0)
     leans = 8 * torch.randn(2, 1, GRID**2, CODES, generator=seeded(0))
@@ -53,6 +55,7 @@ def test_a_lean_counts_before_top_k_on_every_path(model, replayed_on_cpu):
             assert torch.equal(fast(model, inputs, settings, lean=lean.clone())[0], tokens)
 
 
+@pytest.mark.slow
 def test_full_frame_beside_an_empty_mask_and_a_last_cell(model):
     inputs, settings = scene(4, 3, 1), SamplingOptions(CODES, 1.0, 1.0)
     inputs[1][0], inputs[1][1:], inputs[1][2, -1, -1] = True, False, True
@@ -61,6 +64,7 @@ def test_full_frame_beside_an_empty_mask_and_a_last_cell(model):
     assert torch.equal(fast(model, inputs, settings, 7), torch.stack(expected))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("widths", [[1], [3, 1, 9], [16]])
 def test_cached_logits_equal_uncached_ones(model, widths):
     tokens, hole, pixels, texts = scene(5, 2, 1)
@@ -93,6 +97,7 @@ def test_temperature_zero_is_greedy(model):
     )
 
 
+@pytest.mark.slow
 def test_guessing_saves_passes_and_nothing_runs_after_the_hole(starter):
     hole = np.zeros((256, 256), bool)
     hole[64:128, 64:160] = True
@@ -117,6 +122,7 @@ def test_a_pass_never_reads_from_the_device(model):
     assert draft.cursor.is_meta
 
 
+@pytest.mark.slow
 def test_new_masks_and_settings_reuse_graphs_but_moved_weights_do_not(model, replayed_on_cpu):
     runs = [(scene(seed, 1, 2), SamplingOptions(20, 0.5 + seed / 10, 1.0 + seed)) for seed in range(1, 5)]
     expected = [fast(model, *run) for run in runs]

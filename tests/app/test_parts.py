@@ -52,6 +52,7 @@ def test_options_as_people_type_them():
             read_options({name: text})
 
 
+@pytest.mark.slow
 def test_any_model_fills_only_the_hole_and_repeats_a_seed(model):
     photo, shares = noise(301, 203, "RGBA", np.uint16), []
     hole, options = box(photo, (50, 70), (200, 225)), {"prompt": "a", "num_inference_steps": 2, "top_k": 5}

@@ -56,6 +56,7 @@ def random_case(seed):
     return photo, ~hole if seed % 8 == 7 else hole, [None, None, 0, 10][seed % 4]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(42))
 def test_only_the_hole_changes_and_nothing_under_it_leaks(seed):
     photo, hole, margin = random_case(seed)

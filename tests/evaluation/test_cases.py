@@ -16,6 +16,7 @@ def cases_of(data, images=None, **protocol):
     return {case.name: case for case in read_cases(dataset, Protocol(size=32, **protocol))}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "area"), [("coco", 0.315), ("flickr", 0.483), ("vg", 0.146)])
 def test_made_masks_have_the_papers_mean_areas_and_both_shapes(photos, name, area):
     dataset = open_evaluation_data(str(photos))
@@ -35,6 +36,7 @@ def test_halves_divide_the_photos_and_only_the_seed_changes_a_case(photos):
         assert not np.array_equal(case.hole, reseeded[name].hole) and case.seed != reseeded[name].seed
 
 
+@pytest.mark.slow
 def test_a_stream_of_shards(photos, tmp_path):
     (photos / "0.txt").write_text("a barn")
     with tarfile.open(tmp_path / "0.tar", "w") as shard:

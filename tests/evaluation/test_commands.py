@@ -11,6 +11,8 @@ from nuwa_lip_diffusers.evaluation import Protocol, evaluate, model_methods, pip
 from nuwa_lip_diffusers.evaluation.autoencoder import VARIANTS
 from nuwa_lip_diffusers.evaluation.methods import describe
 
+pytestmark = pytest.mark.slow
+
 
 class Page(HTMLParser):
     def __init__(self, path):

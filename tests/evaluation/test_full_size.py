@@ -30,6 +30,7 @@ def large(tmp_path):
     return tmp_path / "large"
 
 
+@pytest.mark.slow
 def test_retouching_tells_the_truth_from_a_blur(large, tmp_path, monkeypatch):
     def blurred(photo, hole, *_):
         soft = ndimage.gaussian_filter(photo.astype(float), 3, axes=(0, 1)).round().astype(np.uint8)
@@ -61,6 +62,7 @@ def test_four_photos_ask_for_every_noun_once():
     assert sorted(prompt.split()[1] for prompt in prompts if prompt) == sorted(NOUNS) and prompts.count("") == 8
 
 
+@pytest.mark.slow
 def test_the_insertion_command(large, tiny_folder, tmp_path, monkeypatch):
     def offline(device):
         raise OSError("offline")

@@ -8,6 +8,7 @@ from PIL import Image
 
 from nuwa_lip_diffusers.evaluation import Method, Protocol, evaluate, runner, scorers, summary
 
+pytestmark = pytest.mark.slow
 SMALL = Protocol(size=32)
 
 

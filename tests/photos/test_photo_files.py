@@ -310,6 +310,7 @@ def test_resizing_matches_pillow(rgb):
     assert np.abs(resized - picture.resize((40, 30), Image.Resampling.LANCZOS)).max() <= 1
 
 
+@pytest.mark.slow
 def test_photos_need_no_torch():
     code = "import sys, nuwa_lip_diffusers.cli.folders, nuwa_lip_diffusers.photos; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

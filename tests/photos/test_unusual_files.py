@@ -163,6 +163,7 @@ def test_sixteen_bit_grey_keeps_its_transparent_level(tmp_path):
     assert np.array_equal(read_photo(tmp_path / "in.png").pixels, np.dstack([grey, (grey != grey[0, 0]) * 65535]))
 
 
+@pytest.mark.slow
 def test_ordinary_files_need_no_rare_codec(tmp_path, picture):
     picture.save(tmp_path / "in.jpg")
     code = (

@@ -62,6 +62,7 @@ def test_fine_tuning_leaves_a_pipeline_its_card_and_its_logs(train, small_model,
     assert Image.open("out.run/samples-000006.png").size == (2 * 32, 3 * 32)
 
 
+@pytest.mark.slow
 def test_a_new_vqgan_is_paired_only_by_training(train, small_model, capsys):
     assert train("vqgan", "--model", small_model, output="vqgan") == 0
     vqvae = DFVQGANModel.from_pretrained("vqgan")
@@ -97,6 +98,7 @@ def trained_on(monkeypatch):
     return captions
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("table", ["photos/test.csv", "elsewhere/test.csv"])
 def test_held_out_photos_are_never_trained_on(train, small_model, tmp_path, trained_on, monkeypatch, table):
     monkeypatch.setattr(feed, "MAX_HELD_OUT", 1)  # not even those that are too many to measure on
@@ -107,6 +109,7 @@ def test_held_out_photos_are_never_trained_on(train, small_model, tmp_path, trai
     assert trained_on == {"photo 0", "photo 1", "photo 2"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("count", "held_out"), [(5, 0), (12, 1)])
 def test_a_tenth_is_never_trained_on(train, small_model, tmp_path, trained_on, capsys, count, held_out):
     write_photos(tmp_path / "photos", count)
@@ -115,6 +118,7 @@ def test_a_tenth_is_never_trained_on(train, small_model, tmp_path, trained_on, c
     assert ("on 1 held-out photos" if held_out else "on 5 training photos") in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_a_held_out_shard_among_the_data_is_never_trained_on(train, small_model, tmp_path, trained_on, monkeypatch):
     monkeypatch.setattr(feed, "STREAM_HEAD", 3)
     write_shards(write_photos(tmp_path / "photos", 6), tmp_path / "shards")
@@ -167,6 +171,7 @@ def test_the_starter_preset_has_the_starters_shape_and_fresh_weights(starter, mo
         assert not any(torch.equal(weight, trained[name]) for name, weight in new.state_dict().items())
 
 
+@pytest.mark.slow
 def test_the_paper_preset_starts_its_text_tower_from_clip(starter, monkeypatch):
     small = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 1}
     clip = CLIPModel(CLIPConfig(text_config=small | {"hidden_size": 512}, vision_config=small))
@@ -194,6 +199,7 @@ def test_mistakes_get_one_line_and_leave_nothing(train, tmp_path, capsys, option
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_a_corrupt_held_out_photo_does_not_stop_the_run(train, small_model, tmp_path, capsys):
     [held_out] = choose_held_out(list(open_dataset(write_photos(tmp_path / "photos", 12))), 10)
     held_out.source.write_bytes(b"")

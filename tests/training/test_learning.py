@@ -15,6 +15,8 @@ from nuwa_lip_diffusers.training.review import measure
 from nuwa_lip_diffusers.training.samples import Batch
 from nuwa_lip_diffusers.training.trainer import Trainer, new_accelerator
 
+pytestmark = pytest.mark.slow
+
 
 def gradients(task, batch, **options):
     trainer = Trainer(task, new_accelerator("no"), **options)

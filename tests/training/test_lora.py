@@ -16,6 +16,7 @@ def logits(pipeline):
     return pipeline.transformer(tokens, tokens > 9, torch.zeros(1, 3, 32, 32), pipeline.encode_prompt("photo"))
 
 
+@pytest.mark.slow
 def test_a_trained_adapter_gives_the_merged_model(small_model, small_photos, tmp_path):
     losses = run("transformer", small_model, small_photos, tmp_path / "out", lora_rank=2, learning_rate=0.02)
     assert losses[-1][1] < losses[0][1]
@@ -114,6 +115,7 @@ def test_among_several_adapters_none_is_guessed(adapted, tmp_path):
         adapted.load_lora_weights(tmp_path)
 
 
+@pytest.mark.slow
 def test_an_adapter_knows_its_base(adapted, small_model, small_photos, tmp_path, hub):
     load(small_model).push_to_hub("someone/base", token=TOKEN)
     run("transformer", "someone/base", small_photos, tmp_path / "lora", lora_rank=2, max_steps=1)

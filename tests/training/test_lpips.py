@@ -6,6 +6,8 @@ from torchmetrics.functional.image import lpips as their_module
 
 from nuwa_lip_diffusers.models import lpips
 
+pytestmark = pytest.mark.slow
+
 
 def test_lpips_is_that_of_torchmetrics(monkeypatch):
     """Their code and calibration, given VGG16's layers in place of torchvision's."""

@@ -24,6 +24,7 @@ from nuwa_lip_diffusers import DFVQGANModel, MPS2SModel
 from nuwa_lip_diffusers.training import feed, selection
 from nuwa_lip_diffusers.training.trainer import Trainer
 
+pytestmark = pytest.mark.slow
 TRAINING = "nuwa_lip_diffusers.training"
 
 
