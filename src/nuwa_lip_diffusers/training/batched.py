@@ -7,7 +7,9 @@ from torch import Tensor
 
 
 def lerp_all(starts: list[Tensor], ends: list[Tensor], weight: float) -> Sequence[Tensor]:
-    return torch._foreach_lerp(starts, ends, weight)
+    copies = torch._foreach_mul(starts, 1)  # torch 2.9 has only the in-place lerp for sharded tensors
+    lerp_all_(list(copies), ends, weight)
+    return copies
 
 
 def lerp_all_(tensors: list[Tensor], ends: list[Tensor], weight: float) -> None:
