@@ -45,6 +45,9 @@ def test_unknown_words_are_named(starter, tiny, caplog):
     nothing = np.zeros((96, 96), bool)
     for pipeline, prompt in (starter, "Two butterflies & some cats"), (starter, ""), (tiny, "a spaceship"):
         pipeline(photo(), nothing, prompt)
+    tuned = NuwaLipInpaintPipeline.from_pipe(starter)
+    tuned.mark_fine_tuned(None)
+    tuned(photo(), nothing, "a spaceship")
     assert not caplog.records
     starter(photo(), nothing, ["a red spaceship", "ein Hund"])
     assert ["'spaceship', and" in caplog.messages[0], "'hund'" in caplog.messages[1]] == [True, True]

@@ -90,10 +90,14 @@ def test_linear_layers(count, inputs, outputs):
     torch.testing.assert_close(kernels.linear_in_parts(hidden, layer).sum(0) + layer.bias, expected)
 
 
-@pytest.mark.parametrize(("texts", "top_k", "temperature"), [(1, 1, 1.0), (2, 3, 5.0), (2, CODES, 1.0), (1, 9, 0.0)])
-def test_the_draw_equals_the_drafts_own(texts, top_k, temperature):
+@pytest.mark.parametrize(
+    ("texts", "top_k", "temperature", "leans"),
+    [(1, 1, 1.0, False), (2, 3, 5.0, False), (2, CODES, 1.0, False), (1, 9, 0.0, False), (2, 3, 1.0, True)],
+)
+def test_the_draw_equals_the_drafts_own(texts, top_k, temperature, leans):
     model, inputs = placed(small_model("aligned", grid=4), scene(top_k, 3, texts, grid=4))
-    ours, _ = start(model, inputs, SamplingOptions(top_k, temperature, 3.0))
+    lean = 4 * torch.randn(3, 16, CODES, generator=seeded(1)).to(DEVICE) if leans else None
+    ours, _ = start(model, inputs, SamplingOptions(top_k, temperature, 3.0), lean=lean)
     theirs, generator = copy.deepcopy(ours), seeded(0)
     for _ in range(8):
         logits = torch.randn(3 * texts, 5, CODES, generator=generator).to(DEVICE)

@@ -41,7 +41,7 @@ def offload(pipeline, mode, device, folder):
 def test_offloading_changes_nothing(pipeline, tmp_path, replayed_on_cpu, mode, device):
     def results():
         picture = pipeline(photo(), mask(), "a cat", generator=seeded(0), output_type="pt", **OPTIONS).images
-        return tokens_of(pipeline, **OPTIONS), picture
+        return tokens_of(pipeline, strength=0.7, **OPTIONS), picture
 
     if device == "cpu":
         replayed_on_cpu()
@@ -73,10 +73,10 @@ def test_every_use_of_a_model_passes_its_hook(pipeline):
                 weight.data = torch.full_like(weight, torch.nan)
             return output
 
-    expected = tokens_of(pipeline, **OPTIONS)
+    expected = tokens_of(pipeline, strength=0.7, **OPTIONS)
     for name in pipeline.model_cpu_offload_seq.split("->"):
         add_hook_to_module(getattr(pipeline, name), Guard())
-    assert torch.equal(tokens_of(pipeline, **OPTIONS), expected)
+    assert torch.equal(tokens_of(pipeline, strength=0.7, **OPTIONS), expected)
 
 
 @pytest.mark.slow

@@ -3,32 +3,21 @@
 import os
 import shutil
 import stat
-from contextlib import contextmanager
 
 import pytest
 import torch
 from diffusers.hooks import apply_group_offloading
+from full_disk import nearly_full_disk
 from scenes import tokens_of
 
 from nuwa_lip_diffusers import MPS2SModel, NuwaLipInpaintPipeline
 
 load = NuwaLipInpaintPipeline.from_pretrained
-resource = pytest.importorskip("resource")
 LORA = {"text_projection.lora_A.weight": torch.ones(200_000)}
 
 
 def contents(folder):
     return {path.relative_to(folder): path.is_file() and path.read_bytes() for path in folder.rglob("*")}
-
-
-@contextmanager
-def nearly_full_disk(largest_file):
-    before = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (largest_file, before[1]))
-    try:
-        yield
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, before)
 
 
 @pytest.fixture

@@ -29,7 +29,7 @@ def staged(destination: str | os.PathLike[str]) -> Iterator[Path]:
     destination = destination.resolve()
     _check_replaceable(destination)
     into_folder = destination.is_dir()
-    with _scratch(destination if into_folder else destination.parent) as drafts:
+    with scratch_folder(destination if into_folder else destination.parent) as drafts:
         draft = drafts / destination.name
         yield draft
         _finish_files(draft, mode=drafts.stat().st_mode & 0o666)  # reads the umask without setting it
@@ -59,7 +59,7 @@ def remove_abandoned_drafts(folder: Path) -> None:
 
 
 @contextmanager
-def _scratch(folder: Path) -> Iterator[Path]:
+def scratch_folder(folder: Path) -> Iterator[Path]:
     """An empty, private folder inside `folder`, and so on the same volume."""
     folder.mkdir(parents=True, exist_ok=True)
     remove_abandoned_drafts(folder)

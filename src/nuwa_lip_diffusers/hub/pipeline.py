@@ -130,6 +130,8 @@ class HubPipeline(DiffusionPipeline):
         """
         self.register_to_config(card=self.provenance.derive(self.config.card, base_model, facts))
         self._set_provenance(Provenance(license_text=self.provenance.license_text, facts=self.config.card))
+        if self.config.prompting:  # it may have learnt any word
+            self.register_to_config(prompting=self.config.prompting | {"extra_words": None})
 
     def enable_xformers_memory_efficient_attention(self, attention_op: object = None) -> None:
         """Nothing to do: PyTorch's fused attention is always on."""

@@ -20,7 +20,7 @@ class StagedModel(ModelMixin, ConfigMixin):
     gradient_checkpointing = False
 
     def forward(self, *inputs: Any, stage: str = "both", **options: Any) -> Any:
-        """Run the stage `"encode"`, `"decode"` or `"both"`, or for MP-S2S also `"slot_inputs"`.
+        """Run the stage `"encode"`, `"decode"` or `"both"`, or one of a model's own, such as `"slot_inputs"`.
 
         A `torch.compile(model)` wrapper only compiles calls made this way, so the pipeline names the stage.
         """

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from safetensors import SafetensorError
 
-from ..files import _scratch, is_occupied, staged
+from ..files import is_occupied, scratch_folder, staged
 
 
 @contextmanager
@@ -24,7 +24,7 @@ def staged_model(folder: str | os.PathLike[str]) -> Iterator[Path]:
             with staged(folder) as draft:
                 yield draft
             return
-        with _scratch(folder) as scratch:
+        with scratch_folder(folder) as scratch:
             new = scratch / "new" / folder.name
             with staged(new) as draft:
                 yield draft

@@ -117,6 +117,8 @@ class DFVQGANModel(StagedModel):
         ) -> Encoding: ...
         @overload
         def __call__(self, codes: Tensor, encoding: Encoding | None = None, *, stage: Literal["decode"]) -> Tensor: ...
+        @overload
+        def __call__(self, tokens: Tensor, *, stage: Literal["look_up"]) -> Tensor: ...
         def __call__(self, *inputs: Any, **options: Any) -> Any: ...
 
     def encode(self, pixels: Tensor, mask: Tensor | None = None, *, known_only: bool = False) -> Encoding:
@@ -140,6 +142,10 @@ class DFVQGANModel(StagedModel):
     def _both(self, pixels: Tensor, mask: Tensor | None = None) -> Tensor:
         encoding = self._encode(pixels, mask)
         return self._decode(encoding.tokens, None if mask is None else encoding)
+
+    def _look_up(self, tokens: Tensor) -> Tensor:
+        """The code vectors (count, codebook_dim) of `tokens` (count,)."""
+        return self.quantizer(tokens[None, None])[0, :, 0].T
 
     def _encode(self, pixels: Tensor, mask: Tensor | None = None, *, known_only: bool = False) -> Encoding:
         if mask is None:

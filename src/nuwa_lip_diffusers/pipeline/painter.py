@@ -91,9 +91,9 @@ class Painter:
         """(windows, N, codebook_size). This is the only place where a model sees what lies under the mask."""
         pixels, hidden = self._to_device([job.edit.intact_view(window) for job, window in batch])
         latents = self._run(self.vqvae, pixels.to(self.vqvae.dtype), mask, stage="encode").latents
-        codes = self.vqvae.quantizer(torch.arange(self.vqvae.config.codebook_size, device=self.device)[None, None])
+        codes = self.vqvae(torch.arange(self.vqvae.config.codebook_size, device=self.device), stage="look_up")
         visible = ~shrink_mask(hidden, self.vqvae.cell_size).flatten(1)
-        return lean_towards(latents, codes[0, :, 0].T, self.strength) * visible[..., None]
+        return lean_towards(latents, codes, self.strength) * visible[..., None]
 
     def _draft(self, jobs: list[Job], encoding: Encoding, pixels: Tensor, noise: Tensor, lean: Tensor | None) -> Draft:
         model, dtype, cells = self.transformer, self.transformer.dtype, (encoding.tokens, encoding.cell_mask)

@@ -95,6 +95,7 @@ class TransformerTask(TrainingTask):
             list(batch.mask.cpu().numpy()),
             prompt_embeds=states,
             padding_mask_crop=self.side,
+            detail=False,  # a sheet shows what the model has learnt
             generator=torch.Generator().manual_seed(0),
             output_type="pt",
         )
