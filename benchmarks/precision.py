@@ -12,7 +12,7 @@ from torch import Tensor
 from nuwa_lip_diffusers import STARTER, NuwaLipInpaintPipeline
 from nuwa_lip_diffusers.data.captions import read_captions
 from nuwa_lip_diffusers.models import blank
-from nuwa_lip_diffusers.pipeline.loading import best_device
+from nuwa_lip_diffusers.models.devices import best_device
 
 
 def teacher_forced(

@@ -28,8 +28,9 @@ from torch import Tensor
 
 from nuwa_lip_diffusers import MPS2SModel, NuwaLipInpaintPipeline
 from nuwa_lip_diffusers.models import shrink_mask
+from nuwa_lip_diffusers.models.devices import best_device
 from nuwa_lip_diffusers.models.linear import packed_weights
-from nuwa_lip_diffusers.pipeline.loading import best_device, load_pipeline
+from nuwa_lip_diffusers.pipeline.loading import load_pipeline
 from nuwa_lip_diffusers.sampling import Draft, SamplingOptions, draw_noise, graphs_for
 from nuwa_lip_diffusers.sampling.cuda.graphs import Replayer
 

@@ -77,7 +77,7 @@ class Selection:
 def load_selector(arguments: argparse.Namespace) -> "Selector":
     import transformers
 
-    from ..pipeline.loading import best_device
+    from ..models.devices import best_device
     from ..selection import Selector
 
     transformers.logging.disable_progress_bar()

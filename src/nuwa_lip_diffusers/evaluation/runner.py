@@ -12,7 +12,7 @@ import torch
 from tqdm import tqdm
 
 from ..data.layouts import open_evaluation_data
-from ..pipeline.loading import best_device
+from ..models.devices import best_device
 from .cases import Protocol, read_cases
 from .costs import measure_costs
 from .inception import check_weights

@@ -10,12 +10,9 @@ from .. import STARTER
 from ..hub.fetching import folder_or_repo_id
 from ..hub.open_clip import load_open_clip
 from ..hub.pipeline import named_dtype
+from ..models.devices import best_device, usable_device
 from ..sampling.cuda.hardware import is_ampere_or_later
 from .inpaint import NuwaLipInpaintPipeline
-
-
-def best_device() -> torch.device:
-    return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
 
 
 def best_dtype(device: torch.device) -> torch.dtype:
@@ -40,10 +37,7 @@ def load_pipeline(
     """
     diffusers.logging.disable_progress_bar()
     transformers.logging.disable_progress_bar()
-    try:
-        device = torch.empty(0, device=device or best_device()).device
-    except (RuntimeError, AssertionError) as error:  # the latter is how torch reports a build without CUDA
-        raise ValueError(f"cannot use the device {device}: {error}") from None
+    device = usable_device(device or best_device())
     precision = named_dtype(dtype) if dtype else best_dtype(device)
     return diffusers.AutoPipelineForInpainting.from_pretrained(locate_model(model), dtype=precision).to(device)
 

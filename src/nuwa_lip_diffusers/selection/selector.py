@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 import torch
 
+from ..models.devices import usable_device
 from ..photos import read_photo
 from ..photos.inputs import ImageSource
 from .detector import Detector
@@ -33,10 +34,7 @@ class Selector:
         device: str | torch.device = "cpu",
     ) -> None:
         self._sources = segmenter or SEGMENTER, detector or DETECTOR
-        try:
-            self.device = torch.empty(0, device=device).device
-        except (RuntimeError, AssertionError) as error:
-            raise ValueError(f"cannot use the device {device}: {error}") from None
+        self.device = usable_device(device)
 
     def is_downloaded(self, *, text: bool = True) -> bool:
         return all(map(find_weights, self._sources[: 1 + text]))
