@@ -63,7 +63,7 @@ def plan_jobs(
                 [Canvas(edit) for _ in results],
                 [generators[result % len(generators)] for result in results],
                 own if guided else own[:1],
-                guidance[edit.intent],
+                guidance[edit.intent] if guided else 1,
                 clip_ids[item % len(clip_ids)],
             )
         )

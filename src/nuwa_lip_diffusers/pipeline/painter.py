@@ -93,7 +93,7 @@ class Painter:
         latents = self._run(self.vqvae, pixels.to(self.vqvae.dtype), mask, stage="encode").latents
         codes = self.vqvae(torch.arange(self.vqvae.config.codebook_size, device=self.device), stage="look_up")
         visible = ~shrink_mask(hidden, self.vqvae.cell_size).flatten(1)
-        return lean_towards(latents, codes, self.strength) * visible[..., None]
+        return lean_towards(latents, codes, self.strength, batch[0][0].guidance_scale) * visible[..., None]
 
     def _draft(self, jobs: list[Job], encoding: Encoding, pixels: Tensor, noise: Tensor, lean: Tensor | None) -> Draft:
         model, dtype, cells = self.transformer, self.transformer.dtype, (encoding.tokens, encoding.cell_mask)

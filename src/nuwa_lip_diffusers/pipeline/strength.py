@@ -5,7 +5,9 @@ from numbers import Real
 import torch
 from torch import Tensor
 
-PULL = 14  # at strength 0.5, the logits that a code loses for being as far from the photo's as codes are on average
+# At strength 0.5, the logits that a code loses for being an average distance from the photo's. Guidance spreads the
+# logits out, so the pull grows with it.
+PULL, PULL_PER_GUIDANCE = 5, 2.2
 SKETCH_BELOW = 0.95  # scripts pass 0.99 to mean 1
 FADE_BELOW = 0.25  # here the tokens are nearly the photo's own, so what is left to regain is its pixels
 
@@ -15,11 +17,11 @@ def check_strength(strength: float) -> None:
         raise ValueError(f"strength must be from 0 to 1, not {strength!r}.")
 
 
-def lean_towards(latents: Tensor, codebook: Tensor, strength: float) -> Tensor:
+def lean_towards(latents: Tensor, codebook: Tensor, strength: float, guidance_scale: float) -> Tensor:
     """What to add to the logits (B, N, codes) to favour the codes (codes, D) near `latents` (B, D, G, G)."""
     codebook = codebook.float()
     distances = torch.cdist(latents.float().flatten(2).mT, codebook[None]).square() / (2 * codebook.var(0).sum())
-    return -PULL * (1 - strength) / max(strength, 0.01) * distances
+    return -(PULL + PULL_PER_GUIDANCE * guidance_scale) * (1 - strength) / max(strength, 0.01) * distances
 
 
 def share_of_original(strength: float) -> float:
