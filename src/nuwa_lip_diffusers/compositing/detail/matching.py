@@ -16,6 +16,7 @@ TEXTURE_WEIGHT = 5.0  # of the squared logarithm by which a source is rougher or
 DISTANCE_WEIGHTS = (3.0, 1.0)  # up and down, then sideways: perspective and focus change with height
 LEVEL_DISCOUNT = 0.4  # on the error of a source at the same height: it straightens a horizon that the fill bent
 FAINT = 0.3 / 255  # differences below this mean nothing
+PLAIN = 4 / 255  # rows that vary by less are plain
 ALIKE = 12 / 255  # patches whose mean colours are this close tend to have the same texture
 
 
@@ -82,6 +83,7 @@ def refine(level: Level, grid: Grid, matches: Tensor, picture: Tensor) -> Tensor
     last = matches.new_tensor(blocked.shape) - 1
     wanted, weights = grid.read(picture), pixel_weights(level, grid)
     own_rows = grid.corners[:, 0] + level.box.top
+    discounts = 1 - (1 - LEVEL_DISCOUNT) * _levelness(level, grid.side)[own_rows.clamp(min=0).minimum(last[0])]
 
     def best_of(candidates: Tensor) -> Tensor:
         candidates = torch.minimum(candidates.clamp(min=0), last)
@@ -90,7 +92,7 @@ def refine(level: Level, grid: Grid, matches: Tensor, picture: Tensor) -> Tensor
             difference = _features(read_patches(level.image, corners, grid.side).sub_(wanted))
             errors.append(difference.square_().mul_(weights).sum((1, 2, 3)))
         rows, columns = candidates.unbind(-1)
-        costs = torch.stack(errors) * torch.where(rows == own_rows, LEVEL_DISCOUNT, 1.0)
+        costs = torch.stack(errors) * torch.where(rows == own_rows, discounts, 1.0)
         best = costs.masked_fill(blocked[rows, columns], torch.inf).argmin(0)
         return candidates.take_along_dim(best[None, :, None], dim=0)[0]
 
@@ -104,6 +106,19 @@ def inherit(matches: Tensor, coarse: Grid, fine: Grid) -> Tensor:
     """The matches of a grid on the next finer level. Each lies within a coarse match, so it is usable too."""
     rows, columns = (fine.places * fine.cell // (2 * coarse.cell)).T
     return 2 * (matches - coarse.corners)[coarse.number[rows, columns]] + fine.corners
+
+
+def _levelness(level: Level, side: int) -> Tensor:
+    """In [0, 1] for each run of `side` rows: how far the photo is plain there, or made of level stripes.
+
+    In other texture, keeping to a row would repeat a few patches along it.
+    """
+    known = ~level.unusable
+    counts = known.sum(1).clamp(min=1)
+    means = (level.image * known).sum(2) / counts
+    along = ((level.image - means[..., None]).square_().mean(0) * known).sum(1) / counts
+    down = means.unfold(1, side, 1).var(2).mean(0) + PLAIN**2
+    return ((down / (down + along.unfold(0, side, 1).mean(1)) - 0.25) / 0.25).clamp(0, 1)
 
 
 def _spread_out(usable: Tensor, targets: int) -> Tensor:
