@@ -9,6 +9,7 @@ from skimage import data
 from nuwa_lip_diffusers.compositing import Edit, Framing, Intent, plan_rounds
 from nuwa_lip_diffusers.compositing.detail import add_detail, poisson, stage
 from nuwa_lip_diffusers.compositing.detail.patches import Grid, read_patches
+from nuwa_lip_diffusers.evaluation.scorers import seam_step
 from nuwa_lip_diffusers.photos import Photo, read_photo
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
@@ -48,6 +49,7 @@ def test_a_soft_fill_gets_the_fine_detail_of_the_truth(texture, radius, device):
     result = detailed(fill, hole, device=device)
     assert fine(fill, hole) / fine(truth, hole) < 0.4
     assert 0.75 < fine(result, hole) / fine(truth, hole) < 1.3
+    assert seam_step(result, hole) < 1.2 * seam_step(truth, hole)
     assert np.array_equal(result[~hole], truth[~hole])
     assert np.array_equal(detailed(fill, hole, device=device), result)
 

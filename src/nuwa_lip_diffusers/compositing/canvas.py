@@ -9,7 +9,7 @@ from ..photos.geometry import Box, bounding_box, frame_of, only_within, sparse_c
 from ..photos.pixels import to_unit
 from .channels import continue_alpha, is_hidden, is_neutral, match_colours
 from .edit import Edit, Intent
-from .pasting import EdgeBand, enlarge, write
+from .pasting import enlarge, write, write_matched
 from .seams import Seam
 from .views import View
 from .windows import Window
@@ -85,8 +85,5 @@ class Canvas:
         region = core.grown(2).within(frame_of(self._unfilled))  # with the pixels that the fill must meet
         pixels, target = self.photo.pixels[region.slices], only_within(self._unfilled, core, region)
         known = ~self._unfilled[region.slices] & ~is_hidden(pixels, self.photo.mode)
-        band = EdgeBand(target, known, math.ceil(BAND * max(1, view.shows.width / view.size[0])))
-        for channel, plane in enumerate(fill):
-            large = enlarge(plane, view.shows, region)
-            band.correct(large, pixels[..., channel])
-            write(large, pixels[..., channel], target)
+        width = math.ceil(BAND * max(1, view.shows.width / view.size[0]))
+        write_matched((enlarge(plane, view.shows, region) for plane in fill), pixels, target, known, width)

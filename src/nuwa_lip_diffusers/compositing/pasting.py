@@ -3,6 +3,8 @@
 They take one channel at a time, since a large hole in floats outweighs the photo.
 """
 
+from collections.abc import Iterable
+
 import numpy as np
 from PIL import Image
 
@@ -28,6 +30,16 @@ def enlarge(fill: np.ndarray, shows: Box, region: Box) -> np.ndarray:
 def write(fill: np.ndarray, photo: np.ndarray, where: np.ndarray | bool) -> None:
     """Round `fill`, with white at 1, into `photo` at its own depth."""
     np.copyto(photo, from_unit(fill, photo.dtype), where=where)
+
+
+def write_matched(
+    planes: Iterable[np.ndarray], photo: np.ndarray, target: np.ndarray, known: np.ndarray, width: int
+) -> None:
+    """Write a plane into each colour channel of `photo` (H, W, C), matched to the `known` pixels within `width`."""
+    band = EdgeBand(target, known, width)
+    for channel, plane in enumerate(planes):
+        band.correct(plane, photo[..., channel])
+        write(plane, photo[..., channel], target)
 
 
 class EdgeBand:

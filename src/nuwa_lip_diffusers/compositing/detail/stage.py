@@ -14,11 +14,12 @@ from ...photos.pixels import colour_channels, to_unit
 from ..channels import is_hidden
 from ..edit import Edit
 from ..membrane import spread_planes
-from ..pasting import write
+from ..pasting import write_matched
 from .pyramid import build_levels
 from .synthesis import CELL, synthesise
 
 THICKEST, LONGEST = 80, 512  # pixels of hole on the coarsest level
+BAND = 3  # inside the mask's edge, the coarsest level's pixels that are matched to the photo
 SURROUNDINGS = 0.4  # searched on each side of a hole, as a share of its thickness
 
 
@@ -62,15 +63,17 @@ def _detail_part(
     parts = image, np.pad(hole, padding), np.pad(soft[region.slices] | hidden, padding, constant_values=True)
     box = Box(*(edge // scale for edge in core.moved(-region.left, -region.top))).grown(CELL + 1)
     box = box.within(Box(0, 0, image.shape[2] // scale, image.shape[1] // scale))
-    planes, to_detail, unusable = (torch.from_numpy(part).to(device) for part in parts)
-    levels = build_levels(planes, to_detail, unusable, box, halvings)
+    values, to_detail, unusable = (torch.from_numpy(part).to(device) for part in parts)
+    levels = build_levels(values, to_detail, unusable, box, halvings)
 
     with torch.autocast(device.type, enabled=False):
         picture = synthesise(levels, edit.intent)
     if picture is not None:
         shown = levels[-1].box.within(frame_of(hole))
-        for channel, plane in enumerate(picture[:, : shown.height, : shown.width].cpu().numpy()):
-            write(plane, colours[(*shown.slices, channel)], hole[shown.slices])
+        planes = picture[:, : shown.height, : shown.width].cpu().numpy()
+        known = ~(soft[region.slices][shown.slices] | hidden[shown.slices])
+        # The layout meets the photo by itself. The finer bands stop short at the mask's edge.
+        write_matched(planes, colours[shown.slices], hole[shown.slices], known, BAND * scale if halvings else 0)
 
 
 def _thickness(hole: np.ndarray) -> float:
