@@ -1,4 +1,6 @@
+import gc
 import math
+import mmap
 import time
 from dataclasses import replace
 
@@ -119,10 +121,12 @@ def test_intervals_in_blocks_agree_with_scipy_and_pass_over_nan():
 
 
 def test_costs_see_the_time_and_memory_that_is_freed_before_the_end():
+    gc.collect()
     with measure_costs(CPU) as idle:
         pass
     with measure_costs(CPU) as busy:
-        held = np.ones(200_000_000, np.uint8)
+        held = np.frombuffer(mmap.mmap(-1, 200_000_000), np.uint8)  # malloc might reuse what earlier tests freed
+        held[:] = 1
         time.sleep(0.2)
         del held
     assert busy["seconds"] >= 0.2
