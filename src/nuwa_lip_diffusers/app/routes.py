@@ -134,7 +134,7 @@ def download(request: Request) -> Response:
         if step.blank_around is not None:
             raise ValueError("the new canvas is still blank; fill it first, or undo")
         photo = step.picture.read()
-        lossless = "tif" if photo.mode == "CMYK" or photo.pixels.dtype.kind == "f" else "png"
+        lossless = "tif" if photo.needs_tiff else "png"
         suffix = lossless if wish.format == "lossless" else wish.format
         name = f"{step.name}{'-filled' * bool(step.picture.patches)}.{suffix}"
         photo.check_format(name)  # so that a refusal uses the visitor's name for the file

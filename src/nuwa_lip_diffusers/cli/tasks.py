@@ -60,7 +60,7 @@ class FileTask:
             photo, hole = extend_canvas(photo, *self.preparation.extend, mask_image=hole)
         if self.preparation.strip_metadata:
             photo = photo.without_metadata()
-        output = self.outputs[-1] if photo.mode == "CMYK" or photo.pixels.dtype.kind == "f" else self.output
+        output = self.outputs[-1] if photo.needs_tiff else self.output
         photo.check_format(output)
         return LoadedTask(self, photo, hole, share, output)
 

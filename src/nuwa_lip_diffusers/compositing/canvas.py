@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..photos.geometry import Box, bounding_box, frame_of, only_within, sparse_copy
+from ..photos.geometry import Box, bounding_box, box_around, frame_of, only_within, sparse_copy
 from ..photos.pixels import to_unit
 from .channels import continue_alpha, is_hidden, is_neutral, match_colours
 from .edit import Edit, Intent
@@ -37,8 +37,7 @@ class Canvas:
         """Optional: do the part of `paste` that needs no fill, while the model is at work."""
         view = self.view(window)
         if self.edit.paste_back and window not in self._seams:
-            frame = frame_of(view.hole)
-            box = (bounding_box(view.hole) or frame).grown(8).within(frame)
+            box = box_around(view.hole, 8)
             self._seams[window] = box, Seam(view.colours[box.slices], view.unknown[box.slices])
 
     def paste(self, window: Window, decoded: np.ndarray) -> None:

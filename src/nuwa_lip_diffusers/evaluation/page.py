@@ -9,7 +9,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from PIL import Image
 
 from ..files import staged
-from ..photos.geometry import bounding_box, frame_of
+from ..photos.geometry import box_around, frame_of
 from .report import Report
 from .store import Entry, MethodOutputs, Store
 
@@ -34,8 +34,7 @@ def _whole(hole: np.ndarray) -> tuple[slice, slice]:
 
 
 def _near_hole(hole: np.ndarray) -> tuple[slice, slice]:
-    box = bounding_box(hole) or frame_of(hole)
-    return box.grown(SURROUNDINGS).within(frame_of(hole)).slices
+    return box_around(hole, SURROUNDINGS).slices
 
 
 def _data_uri(picture: np.ndarray) -> str:

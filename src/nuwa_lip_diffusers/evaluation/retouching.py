@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 from scipy import ndimage
 
-from ..photos.geometry import bounding_box, frame_of
+from ..photos.geometry import box_around
 from .truth import Scorer, Scores, Truth
 
 DETAIL_SIGMA, COLOUR_SIGMA = 1.5, 4
@@ -19,8 +19,7 @@ def around_the_hole(scorer: Scorer) -> Scorer:
     """Leave out the untouched pixels that are far from the hole, which would only dilute a score."""
 
     def score(pictures: Sequence[np.ndarray], truth: Truth) -> list[Scores]:
-        frame = frame_of(truth.hole)
-        part = (bounding_box(truth.hole) or frame).grown(SURROUNDINGS).within(frame).slices
+        part = box_around(truth.hole, SURROUNDINGS).slices
         return scorer([one[part] for one in pictures], replace(truth, photo=truth.photo[part], hole=truth.hole[part]))
 
     return score

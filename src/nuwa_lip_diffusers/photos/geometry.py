@@ -66,6 +66,12 @@ def bounding_box(hole: np.ndarray, region: Box | None = None) -> Box | None:
     return Box(int(columns[0]), int(rows[0]), int(columns[-1]) + 1, int(rows[-1]) + 1).moved(region.left, region.top)
 
 
+def box_around(hole: np.ndarray, margin: int) -> Box:
+    """The hole's box and `margin` pixels around it, as far as the array goes; all of it if there is no hole."""
+    frame = frame_of(hole)
+    return (bounding_box(hole) or frame).grown(margin).within(frame)
+
+
 def only_within(hole: np.ndarray, core: Box, region: Box) -> np.ndarray:
     """The part of `hole` that lies in `core`, as an array that covers the larger `region`."""
     part = np.zeros((region.height, region.width), bool)

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from scipy import ndimage
 
-from .geometry import bounding_box, frame_of, grow_hole
+from .geometry import box_around, grow_hole
 
 NOISE = 1 / 8  # of the peak: JPEG's ripples stay below this, once they are RIPPLE pixels from an edge
 RIPPLE = 12
@@ -16,8 +16,7 @@ def find_marks(strength: np.ndarray) -> np.ndarray:
     """bool (H, W) from `strength` (H, W), whose backdrop is below half of its peak."""
     backdrop, peak = strength.min().item(), strength.max().item()
     marks = np.zeros(strength.shape, bool)  # the rows that stay unwritten take no memory
-    frame = frame_of(strength)
-    box = (bounding_box(strength) or frame).grown(RIPPLE).within(frame)
+    box = box_around(strength, RIPPLE)
     part, bright = strength[box.slices], strength[box.slices] >= _half(peak)
     dim = (part > backdrop) & ~bright
     if not dim.any():

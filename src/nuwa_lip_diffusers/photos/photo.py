@@ -33,6 +33,11 @@ class Photo:
         """Width and height."""
         return self.pixels.shape[1], self.pixels.shape[0]
 
+    @property
+    def needs_tiff(self) -> bool:
+        """Whether it has inks or floats, which PNG cannot hold."""
+        return self.mode == "CMYK" or self.pixels.dtype.kind == "f"
+
     def to_pil(self) -> Image.Image:
         """A PIL image whose `save` keeps the metadata and the depth. It shows 16-bit colour in 8 bits."""
         return to_pil(self.pixels, self.mode, self._current_metadata())
