@@ -49,7 +49,7 @@ def fused_logits(model, inputs, widths, samples_each=1):
     while cursor < cells:
         width, *widths = *widths, widths[0]
         draft.cursor.fill_(cursor)
-        first, run = min(cursor, cells - width), kernels.Span(draft.cursor, draft.texts, width, model.grid_side)
+        first, run = min(cursor, cells - width), kernels.Span(draft.cursor, draft.texts, width, draft.context.grid_side)
         logits[:, first : first + width] = fused.decode(model, draft, slot_inputs, run).unflatten(0, (rows, width))
         cursor += width
     return logits
@@ -66,11 +66,11 @@ def plain_logits(model, inputs, samples_each=1):
     [
         ("published", 24, 64, 1, 1, 1, [128, 1, 90]),  # the rings wrap, and the keys are split into parts
         ("aligned", 6, 192, 2, 2, 1, [19]),
-        ("aligned", 4, 64, 1, 2, 2, [3, 9]),
+        ("aligned", 4, 64, 1, 2, 2, [3, 9]),  # a part of the model's grid
     ],
 )
 def test_logits_equal_the_uncached_model(layout, grid, dim, images, texts, samples_each, widths):
-    model = small_model(layout, grid, dim)
+    model = small_model(layout, max(grid, 6), dim)
     for name, weight in model.named_parameters():
         if "norm" in name or name.endswith("scale"):  # These start out alike, which would hide a mix-up.
             weight += torch.randn_like(weight) * 0.2

@@ -163,3 +163,26 @@ def test_cuda_graphs_give_the_cpu_tokens(tiny, tiny_folder, lookahead):
             options = {"guidance_scale": 3.0, "lookahead": lookahead}
             assert torch.equal(tokens_of(pipeline, seed, **options), tokens_of(tiny, seed, **options))
     assert pipeline.transformer in graphs._graphs
+
+
+@pytest.mark.parametrize("corner", [(0, 0), (1, 4), None])
+def test_a_part_of_the_grid_equals_a_model_that_has_only_those_positions(model, corner):
+    inputs, weights = scene(6, 1, 2, grid=8), model.state_dict()
+    for axis, first in zip(("rows", "columns"), corner or (2, 2), strict=True):
+        weights[f"cell_positions.{axis}"] = weights[f"cell_positions.{axis}"][2 * first :][:8]
+        weights[f"patch_positions.{axis}"] = weights[f"patch_positions.{axis}"][first:][:4]
+    part = small_model(model.config.slot_layout, grid=8)
+    part.load_state_dict(weights)
+    rows = [cells.repeat(2, 1, 1) for cells in inputs[:2]]
+    context = model.encode(*inputs, corner and torch.tensor([corner]))
+    torch.testing.assert_close(model.decode(*rows, context), part.decode(*rows, part.encode(*inputs)))
+
+
+def test_fast_paths_give_the_plain_tokens_on_a_part_of_the_grid(model, replayed_on_cpu):
+    inputs, settings = scene(7, 1, 2, grid=8), SamplingOptions(20, 0.8, 3.0)
+    _, [noise] = start(model, inputs, settings)
+    expected = plain_loop(model, *(part[0] for part in inputs), noise, settings)
+    for switch_path in (lambda: None, replayed_on_cpu):
+        switch_path()
+        fast(model, scene(7, 1, 2), settings, 128)  # whose graphs must not serve the part
+        assert torch.equal(fast(model, inputs, settings)[0], expected)

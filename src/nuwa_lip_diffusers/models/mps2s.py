@@ -3,6 +3,7 @@
 The decoder works on slots. Slot 0 is the start embedding, slot n holds cell n - 1, and every slot n predicts cell n.
 """
 
+import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, Self, overload
 
@@ -26,6 +27,11 @@ class Context:
     keys_values: list[Tensor]  # the memory as each decoder layer sees it, (B, 2 * heads, memory length, 64)
     text_bias: Tensor | None  # (K, memory length), hides the other texts; None when K is 1
     slot_hints: Tensor | None  # (B, K, N, dim), added to each slot in the aligned layout
+    places: Tensor  # (B, N) int64: which cell of the model's whole grid each cell stands for
+
+    @property
+    def grid_side(self) -> int:
+        return math.isqrt(self.places.shape[1])
 
 
 @dataclass(frozen=True)
@@ -47,6 +53,11 @@ class AxialPositions(nn.Module):
     def forward(self, cells: Tensor) -> Tensor:
         side = len(self.rows)
         return self.frame + F.embedding(cells // side, self.rows) + F.embedding(cells % side, self.columns)
+
+    def square(self, corner: Tensor, side: int) -> Tensor:
+        """The cells (B, side * side) of the squares whose first row and column are `corner` (B, 2)."""
+        rows, columns = (corner[..., None] + torch.arange(side, device=corner.device)).unbind(1)
+        return (rows[:, :, None] * len(self.rows) + columns[:, None]).flatten(1)
 
 
 class MPS2SModel(StagedModel, PeftAdapterMixin):
@@ -86,7 +97,7 @@ class MPS2SModel(StagedModel, PeftAdapterMixin):
         if dim % HEAD_DIM:
             raise ValueError(f"dim must be a multiple of the head width {HEAD_DIM}, not {dim}.")
         self.aligned = slot_layout == "aligned"
-        self.grid_side, self.radius = grid_size, nearby_radius
+        self.radius, self.cells_a_patch = nearby_radius, grid_size * patch_size // image_size  # along one side
         self.is_nearby = [layer % full_attention_every > 0 for layer in range(decoder_layers)]
 
         self.token_embedding = nn.Embedding(codebook_size, codebook_dim)
@@ -110,10 +121,19 @@ class MPS2SModel(StagedModel, PeftAdapterMixin):
     if TYPE_CHECKING:
 
         @overload
-        def __call__(self, tokens: Tensor, cell_mask: Tensor, pixels: Tensor, text_states: Tensor) -> Tensor: ...
+        def __call__(
+            self, tokens: Tensor, cell_mask: Tensor, pixels: Tensor, text_states: Tensor, corner: Tensor | None = None
+        ) -> Tensor: ...
         @overload
         def __call__(
-            self, tokens: Tensor, cell_mask: Tensor, pixels: Tensor, text_states: Tensor, *, stage: Literal["encode"]
+            self,
+            tokens: Tensor,
+            cell_mask: Tensor,
+            pixels: Tensor,
+            text_states: Tensor,
+            corner: Tensor | None = None,
+            *,
+            stage: Literal["encode"],
         ) -> Context: ...
         @overload
         def __call__(
@@ -131,13 +151,18 @@ class MPS2SModel(StagedModel, PeftAdapterMixin):
         def __call__(self, cell_mask: Tensor, context: Context, *, stage: Literal["slot_inputs"]) -> SlotInputs: ...
         def __call__(self, *inputs: Any, **options: Any) -> Any: ...
 
-    def encode(self, tokens: Tensor, cell_mask: Tensor, pixels: Tensor, text_states: Tensor) -> Context:
+    def encode(
+        self, tokens: Tensor, cell_mask: Tensor, pixels: Tensor, text_states: Tensor, corner: Tensor | None = None
+    ) -> Context:
         """Read the three views. `tokens` and the bool `cell_mask` are (B, G, G); hole tokens are ignored.
 
         `pixels` (B, 3, S, S) must be blanked. `text_states` is the text encoder's last hidden state, (B, T, text_dim),
         or (B, K, T, text_dim) for K texts that share each image.
+
+        A smaller square than the model's stands for a part of its frame, which begins `corner` (B, 2) patches down and
+        across, and by default lies in the middle.
         """
-        return self(tokens, cell_mask, pixels, text_states, stage="encode")
+        return self(tokens, cell_mask, pixels, text_states, corner, stage="encode")
 
     def decode(
         self,
@@ -158,8 +183,8 @@ class MPS2SModel(StagedModel, PeftAdapterMixin):
 
     def new_cache(self, context: Context, rows: int, max_width: int) -> KeyValueCache:
         """An empty cache for passes of up to `max_width` consecutive slots."""
-        cells, like = self.grid_side**2, context.keys_values[0]
-        reach = self.radius * (self.grid_side + 1)
+        cells, like = context.grid_side**2, context.keys_values[0]
+        reach = self.radius * (context.grid_side + 1)
         # A multiple of 16, or CUDA's attention pads the bias in every layer.
         capacities = cells, min(cells, -(-(1 + reach + max_width) // 16) * 16)
         return KeyValueCache(
@@ -178,12 +203,19 @@ class MPS2SModel(StagedModel, PeftAdapterMixin):
         plain.load_state_dict(merged_weights(self), assign=True)
         return plain
 
-    def _both(self, tokens: Tensor, cell_mask: Tensor, pixels: Tensor, text_states: Tensor) -> Tensor:
-        return self._decode(tokens, cell_mask, self._encode(tokens, cell_mask, pixels, text_states))
+    def _both(
+        self, tokens: Tensor, cell_mask: Tensor, pixels: Tensor, text_states: Tensor, corner: Tensor | None = None
+    ) -> Tensor:
+        return self._decode(tokens, cell_mask, self._encode(tokens, cell_mask, pixels, text_states, corner))
 
-    def _encode(self, tokens: Tensor, cell_mask: Tensor, pixels: Tensor, text_states: Tensor) -> Context:
-        cells = torch.arange(self.grid_side**2, device=tokens.device)
-        positions = self.cell_positions(cells)
+    def _encode(
+        self, tokens: Tensor, cell_mask: Tensor, pixels: Tensor, text_states: Tensor, corner: Tensor | None = None
+    ) -> Context:
+        side, ratio = tokens.shape[-1], self.cells_a_patch
+        if corner is None:
+            corner = tokens.new_full((len(tokens), 2), (self.config.grid_size - side) // ratio // 2)
+        places = self.cell_positions.square(corner * ratio, side)
+        positions = self.cell_positions(places)
         stand_in = self.mask_embedding + positions if self.aligned else self.mask_embedding
         embedded = self._embed_tokens(tokens.flatten(1)) + positions
         token_view = torch.where(cell_mask.flatten(1)[..., None], stand_in, embedded)
@@ -194,7 +226,7 @@ class MPS2SModel(StagedModel, PeftAdapterMixin):
         batch, dim, patch_side, _ = patches.shape
         # The published weights were trained with channels and positions scrambled by this reshape.
         patch_view = patches.flatten(2).mT if self.aligned else patches.reshape(batch, -1, dim)
-        patch_view = patch_view + self.patch_positions(torch.arange(patch_side**2, device=tokens.device))
+        patch_view = patch_view + self.patch_positions(self.patch_positions.square(corner, patch_side))
         for block in self.patch_encoder:
             patch_view = self._run_layer(block, patch_view)
 
@@ -208,10 +240,10 @@ class MPS2SModel(StagedModel, PeftAdapterMixin):
             visible = own_text.repeat_interleave(texts.shape[2], dim=1)
             text_bias = F.pad(_as_bias(visible, keys_values[0].dtype), (memory.shape[1] - visible.shape[1], 0))
         if self.aligned:
-            ratio = self.grid_side // patch_side
-            patch_of_cell = cells // self.grid_side // ratio * patch_side + cells % self.grid_side // ratio
+            cells = torch.arange(side**2, device=tokens.device)
+            patch_of_cell = cells // side // ratio * patch_side + cells % side // ratio
             slot_hints = (token_view + patch_view[:, patch_of_cell])[:, None] + texts.mean(2, keepdim=True)
-        return Context(memory, keys_values, text_bias, slot_hints)
+        return Context(memory, keys_values, text_bias, slot_hints, places)
 
     def _decode(
         self,
@@ -222,8 +254,9 @@ class MPS2SModel(StagedModel, PeftAdapterMixin):
         cache: KeyValueCache | None = None,
         horizon: int | None = None,
     ) -> Tensor:
+        side = tokens.shape[-1]
         if slots is None:
-            slots = torch.arange(self.grid_side**2, device=tokens.device).expand(len(tokens), -1)
+            slots = torch.arange(side**2, device=tokens.device).expand(len(tokens), -1)
         reads_token, offsets = self._slot_offsets(cell_mask, slots, context)
         embedded = self._embed_tokens(tokens.flatten(1).gather(1, (slots - 1).clamp(min=0)))
         hidden = offsets + embedded * reads_token[..., None]
@@ -232,13 +265,16 @@ class MPS2SModel(StagedModel, PeftAdapterMixin):
         biases: list[Tensor | None]  # for the full layers, then the nearby ones
         caches: list[LayerCache | None]
         if cache is None:
-            biases = [None, self._slot_bias(slots[:1], slots[:1], True, dtype)]
+            biases = [None, self._slot_bias(slots[:1], slots[:1], side, True, dtype)]
             caches = [None] * len(self.decoder)
         else:
             if slots.shape[1] > cache.max_width:
                 raise ValueError(f"This cache takes {cache.max_width} slots a pass, not {slots.shape[1]}.")
             positions = [ring.place(slots) for ring in cache.rings]
-            biases = [self._slot_bias(slots, r.held[:, :horizon], bool(n), dtype) for n, r in enumerate(cache.rings)]
+            biases = [
+                self._slot_bias(slots, ring.held[:, :horizon], side, nearby, dtype)
+                for ring, nearby in zip(cache.rings, (False, True), strict=True)
+            ]
             caches = [
                 LayerCache(stored[:, :, :horizon], positions[int(nearby)])
                 for stored, nearby in zip(cache.layers, self.is_nearby, strict=True)
@@ -261,29 +297,29 @@ class MPS2SModel(StagedModel, PeftAdapterMixin):
     def _slot_offsets(self, cell_mask: Tensor, slots: Tensor, context: Context) -> tuple[Tensor, Tensor]:
         """Whether each of `slots` (rows, width) reads its cell's token, and the rest of its embedding (.., dim)."""
         held = (slots - 1).clamp(min=0)
-        reads_token, offsets = slots > 0, self.cell_positions(held)
+        rows = torch.arange(len(slots), device=slots.device)[:, None]
+        images = rows // (len(slots) // len(context.places))
+        reads_token, offsets = slots > 0, self.cell_positions(context.places[images, held])
         if not self.aligned:
             reads_token = reads_token & cell_mask.flatten(1).gather(1, held)
             offsets = torch.where(reads_token[..., None], offsets, self.mask_embedding)
         offsets = torch.where(slots[..., None] == 0, self.start_embedding, offsets)
         if context.slot_hints is None:
             return reads_token, offsets
-        images, texts = context.slot_hints.shape[:2]
-        rows = torch.arange(len(slots), device=slots.device)[:, None]
-        return reads_token, offsets + context.slot_hints[rows // (len(slots) // images), rows % texts, slots]
+        return reads_token, offsets + context.slot_hints[images, rows % context.slot_hints.shape[1], slots]
 
     def _slot_inputs(self, cell_mask: Tensor, context: Context) -> SlotInputs:
-        slots = torch.arange(self.grid_side**2, device=cell_mask.device).repeat(len(cell_mask), 1)
+        slots = torch.arange(context.grid_side**2, device=cell_mask.device).repeat(len(cell_mask), 1)
         codes = self._embed_tokens(torch.arange(self.config.codebook_size, device=cell_mask.device))
         return SlotInputs(codes, *self._slot_offsets(cell_mask, slots, context))
 
-    def _slot_bias(self, slots: Tensor, key_slots: Tensor, nearby: bool, dtype: torch.dtype) -> Tensor:
+    def _slot_bias(self, slots: Tensor, key_slots: Tensor, side: int, nearby: bool, dtype: torch.dtype) -> Tensor:
         """Which of `key_slots` (rows, keys) each of `slots` (rows, width) sees, as (rows, 1, width, keys)."""
         own, other = slots[:, None, :, None] - 1, key_slots[:, None, None, :] - 1  # the cells that they hold
         visible = other <= own
         if nearby:
-            rows_near = own // self.grid_side - other // self.grid_side <= self.radius
-            columns_near = (own % self.grid_side - other % self.grid_side).abs() <= self.radius
+            rows_near = own // side - other // side <= self.radius
+            columns_near = (own % side - other % side).abs() <= self.radius
             visible = visible & (rows_near & columns_near | (other < 0))
         return _as_bias(visible, dtype)
 

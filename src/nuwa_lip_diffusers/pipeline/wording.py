@@ -19,6 +19,7 @@ class Prompting:
     """Lists of words are one string, since diffusers takes a list in a config for a component."""
 
     close_up: float | None = None  # the margin for a subject, as a share of its hole; None keeps the usual windows
+    small_window: int | None = None  # in pixels, if the model was also trained on such parts of its frame
     backgrounds: str = ""  # nouns that continue a scene
     background_guidance: float | None = None  # their default guidance_scale: a subject's would make things of them
     extra_words: str | None = None  # known beside the tokenizer's whole words; None if any word may be known

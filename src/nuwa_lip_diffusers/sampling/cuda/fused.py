@@ -12,14 +12,14 @@ from ..draft import Draft
 
 
 def advance(model: MPS2SModel, draft: Draft, inputs: SlotInputs, width: int) -> None:
-    span = kernels.Span(draft.cursor, draft.texts, width, model.grid_side)
+    span = kernels.Span(draft.cursor, draft.texts, width, draft.context.grid_side)
     kernels.draw_and_move(decode(model, draft, inputs, span), draft, span)
 
 
 def decode(model: MPS2SModel, draft: Draft, inputs: SlotInputs, span: kernels.Span) -> Tensor:
     """Float32 logits (rows * width, codebook_size)."""
-    config = model.config
-    image_keys = config.grid_size**2 + (config.image_size // config.patch_size) ** 2
+    side = draft.context.grid_side
+    image_keys = side**2 + (side // model.cells_a_patch) ** 2
     blocks = cast(list[DecoderBlock], list(model.decoder))
     first_norm, *next_norms = [*(block.self_attention.norm for block in blocks), model.norm_out]
     stream, normed = kernels.embed_and_normalise(draft.tokens, inputs, span, first_norm)
