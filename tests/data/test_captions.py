@@ -2,7 +2,7 @@ import pytest
 
 from nuwa_lip_diffusers.data.captions import read_captions
 
-EXPECTED = {"a.jpg": "a café, at dusk", "b.png": ""}
+EXPECTED = {"a.jpg": ["a café, at dusk"], "b.png": [""]}
 CLEAN = 'file_name,text\na.jpg,"a café, at dusk"\nb.png,\n'
 JSON_LINES = '{"file_name": "a.jpg", "text": "a café, at dusk"}\n\n{"text": null, "file_name": "b.png"}'
 
@@ -26,7 +26,7 @@ def test_tables_read_the_same_however_saved(tmp_path, content, newline, encoding
 
 def test_any_script_and_windows_paths(tmp_path):
     (tmp_path / "table.csv").write_text("file_name,text\n海\\猫.jpg,قطة 🐈\n", "utf-8")
-    assert read_captions(tmp_path / "table.csv") == {"海/猫.jpg": "قطة 🐈"}
+    assert read_captions(tmp_path / "table.csv") == {"海/猫.jpg": ["قطة 🐈"]}
 
 
 @pytest.mark.parametrize(
@@ -36,7 +36,7 @@ def test_any_script_and_windows_paths(tmp_path):
         ("a.jpg,a cat\n", "no header"),
         ("file_name,text\na.jpg,a cat, asleep\n", "line 2 has more cells"),
         ('file_name,text\na.jpg,"a cat\nb.jpg,a dog\n', "line 2 has a stray or unclosed quote"),
-        ("file_name,text\na.jpg,a cat\na.jpg,a dog\n", "line 3 gives a.jpg a second text"),
+        ('{"file_name": "a.jpg", "text": ["a cat", 1]}', "line 1: the file name and the texts must be strings"),
         ("file_name,text\n,a cat\n", "line 2 has no file name"),
         ('{"file_name": "a.jpg"}', "line 1 needs the keys"),
         ('{"file_name": "a.jpg", "text": "a"}\n{"file', "line 2 is not one JSON object"),

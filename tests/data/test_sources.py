@@ -240,6 +240,64 @@ def test_a_folders_masks_are_no_photos(tmp_path):
     assert [example.name for example in open_dataset(tmp_path)] == photos
 
 
+SEVERAL = ["a cat", "a kitten", "a pet"]
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"metadata.csv": "image,caption\na.png,a cat\na.png,\na.png,a kitten\na.png,a cat\n./a.png,a pet"},
+        {"metadata.jsonl": json.dumps({"file_name": "a.png", "captions": SEVERAL})},
+        {"metadata.jsonl": "\n".join(json.dumps({"file_name": "a.png", "text": text}) for text in SEVERAL)},
+        {"a.txt": "a\ncat", "a.1.txt": "a kitten", "a.2.txt": "a pet", "a.3.txt": "not its own", "a.3.png": ""},
+    ],
+)
+def test_several_captions_in_a_folder(tmp_path, files):
+    for name, content in (files | {"a.png": ""}).items():
+        (tmp_path / name).write_text(content)
+    [example] = (example for example in open_dataset(tmp_path) if example.name == "a.png")
+    assert list(example.captions) == SEVERAL and example.caption == "a cat"
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"image": PHOTOS[:1], "captions": [SEVERAL], "description": ["not a caption"]},
+        {"image": PHOTOS[:1], **{f"caption_{index}": [text] for index, text in enumerate(SEVERAL)}},
+        {"file_name": ["a.png"] * 3, "text": SEVERAL[::-1]},  # checkpoints know the last row as the caption
+    ],
+    ids=" ".join,
+)
+def test_several_captions_in_parquet(tmp_path, columns):
+    parquet.write_table(pyarrow.table(columns), tmp_path / "metadata.parquet")
+    assert [list(example.captions) for example in open_dataset(tmp_path)] == [SEVERAL]
+
+
+def test_several_captions_in_a_webdataset(tmp_path):
+    members = {"a.png": PHOTOS[0], "a.1.txt": b"a kitten", "a.txt": b"a cat", "a.2.txt": b"a pet", "b.png": PHOTOS[0]}
+    write_tar(tmp_path / "0.tar", members | {"b.json": json.dumps({"captions": SEVERAL}).encode()})
+    assert [list(example.captions) for example in open_dataset(tmp_path)] == [SEVERAL, SEVERAL]
+
+
+@pytest.mark.parametrize("table", [False, True])
+@pytest.mark.parametrize(
+    "mask", ["images/cats/1.mask.png", "images/cats/1.jpg_Mask.png", "images/cats/masks/1.png", "Masks/cats/1.png"]
+)
+def test_a_folders_masks_are_its_photos_regions(tmp_path, mask, table):
+    painted = Image.new("L", (40, 20))
+    painted.paste(255, (8, 4, 20, 10))
+    for name in ("images/cats/1.jpg", "images/dogs/1.jpg", mask):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        painted.save(tmp_path / name)
+    (tmp_path / "table.csv").write_text("file_name,text\nimages/cats/1.jpg,\nimages/dogs/1.jpg,")
+    cat, dog = open_dataset(tmp_path / "table.csv" if table else tmp_path)
+    [region] = cat.regions
+    assert not dog.regions and region.label == ""
+    assert Image.fromarray(region.mask((10, 20))).getbbox() == (4, 2, 10, 5)
+    with pytest.raises(ValueError, match=r"\.png: the mask is 40 x 20 and the photo is 20 x 40"):
+        region.mask((40, 20))
+
+
 def test_no_data(tmp_path):
     with pytest.raises(ValueError, match="found no photos"):
         open_dataset(tmp_path)

@@ -42,11 +42,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def add_report_arguments(parser: argparse.ArgumentParser) -> None:
     """What `evaluate` and `compare` share."""
     add = parser.add_argument
-    add("--data", required=True, help="what the trainer reads, a COCO caption file, or a folder with gt/ and mask/")
+    add("--data", required=True, help="what the trainer reads, or a folder with gt/ and mask/")
     add("-o", "--output", required=True, type=Path, metavar="REPORT", help="a folder; name it again to resume")
     add("--images", type=Path, metavar="FOLDER", help="the photos of a COCO caption file (default: found nearby)")
     add("--masks", choices=("coco", "flickr", "vg"), default="coco", help="mean hole: 31.5 (default), 48.3 or 14.6%%")
-    add("--shape", choices=("box", "free_form"), help="holes of one shape only (default: both)")
+    add(
+        "--shape",
+        choices=("box", "free_form", "object"),
+        help="holes of one shape only, or the boxes of the data's objects (default: box and free_form)",
+    )
     add("--size", type=int, default=256, metavar="PX", help="the side of the photos (default: 256)")
     add("--seed", type=int, default=0, metavar="N", help="for masks and sampling (default: 0)")
     add("--half", choices=("tune", "report"), help="use every other photo: choose on one half, report on the other")

@@ -1,6 +1,5 @@
 """Which files of a folder are photos, which mask and prompt each one gets, and what its result is called."""
 
-import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
@@ -8,9 +7,8 @@ from pathlib import Path, PurePosixPath
 from typing import Generic, TypeVar
 
 from ..data.captions import read_captions
+from ..data.mask_files import MASK_ENDING
 from ..photos import READABLE_SUFFIXES
-
-MASK_ENDING = re.compile("[-_. ]mask$", re.IGNORECASE)
 
 Value = TypeVar("Value")
 Key = tuple[int, str]  # how close a match is, closest first, and the text that must be equal
@@ -59,7 +57,7 @@ def name_masks(folder: Path, photos: Sequence[Path]) -> dict[Path, str]:
 def read_prompts(table: Path, photos: Sequence[Path]) -> ByName[str]:
     """A table may name photos with their folders. Where it covers several, the rows for this folder count."""
     folder = photos[0].parent
-    rows = [(PurePosixPath(name), text) for name, text in read_captions(table).items()]
+    rows = [(PurePosixPath(name), text) for name, texts in read_captions(table).items() for text in texts]
     here = [(name, text) for name, text in rows if name.parent.name in ("", folder.resolve().name)]
     # The row for cat.jpg is not for cat.png, even in a run over cat.png alone.
     neighbours = [*photos, *list_images(folder)]

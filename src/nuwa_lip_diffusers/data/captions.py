@@ -1,4 +1,4 @@
-"""Tables that give each photo a text: CSV or JSON Lines, with the columns `file_name` and `text`."""
+"""Tables that give each photo its texts: CSV or JSON Lines, with the columns `file_name` and `text`."""
 
 import csv
 import io
@@ -12,32 +12,31 @@ from pathlib import Path
 from ftfy import guess_bytes
 
 NAME_COLUMNS = ("file_name", "filename", "file", "image", "photo")
-TEXT_COLUMNS = ("text", "prompt", "caption")
+TEXT_COLUMNS = ("text", "prompt", "caption", "captions")
 DELIMITERS = ",;\t|"
 
 Row = tuple[int, str, str]  # line number, file name, text
 
 
-def read_captions(path: str | os.PathLike[str]) -> dict[str, str]:
-    """Map each file name, with forward slashes, to its text, in the table's order."""
+def read_captions(path: str | os.PathLike[str]) -> dict[str, list[str]]:
+    """Map each file name, with forward slashes, to its texts, in the table's order."""
     path = Path(path)
     try:
-        content = _read_text(path)
+        content = read_text(path)
         lines = io.StringIO(content, newline=None).readlines()
         is_json = path.suffix.lower() in (".jsonl", ".ndjson", ".json") or content.lstrip().startswith("{")
-        captions: dict[str, str] = {}
+        captions: dict[str, list[str]] = {}
         for number, name, text in _json_rows(lines) if is_json else _csv_rows(lines):
             name, text = name.strip().replace("\\", "/").removeprefix("./"), text.strip()
             if not name:
                 raise ValueError(f"line {number} has no file name")
-            if captions.setdefault(name, text) != text:
-                raise ValueError(f"line {number} gives {name} a second text; keep one")
+            captions.setdefault(name, []).append(text)
     except (ValueError, csv.Error) as error:
         raise ValueError(f"{path}: {error}") from None
     return captions
 
 
-def _read_text(path: Path) -> str:
+def read_text(path: Path) -> str:
     content, encoding = guess_bytes(path.read_bytes())
     # Western text has an accent here and there. A run of them is another script's code page, misread.
     if not encoding.startswith("utf") and re.search(r"[^\x00-\x7f]{4}|(?:[\x81\u0192\u201a].){2}", content):
@@ -64,9 +63,10 @@ def _json_rows(lines: list[str]) -> Iterator[Row]:
         if columns is None:
             raise ValueError(f'line {number} needs the keys "file_name" and "text"')
         name, text = (list(record.values())[column] for column in columns)
-        if not isinstance(name, str) or not isinstance(text, str | None):
-            raise ValueError(f"line {number}: the file name and the text must be strings")
-        yield number, name, text or ""
+        texts = (text or [None]) if isinstance(text, list) else [text]
+        if not isinstance(name, str) or not all(isinstance(each, str | None) for each in texts):
+            raise ValueError(f"line {number}: the file name and the texts must be strings")
+        yield from ((number, name, each or "") for each in texts)
 
 
 def _find_header(lines: list[str]) -> tuple[int, str, list[str], tuple[int, int]]:

@@ -32,17 +32,19 @@ def names_a_picture(name: str) -> bool:
     return not {*PHOTO_WORDS, *FORMATS}.isdisjoint(_words(name))
 
 
-def caption_in(parts: Mapping[str, object]) -> str:
-    """The first text in a part with a caption's name, or else in the sample's JSON."""
+def captions_in(parts: Mapping[str, object]) -> list[str]:
+    """The texts of the first part with a caption's name and of its numbered fellows, or else of the sample's JSON."""
     named = {"_".join(_words(name)): part for name, part in parts.items()}
-    exact = (named.get(name) for name in TEXT_NAMES)
-    compound = (part for name, part in named.items() if _is_compound_caption(name))
-    text = next(filter(None, map(_text, (*exact, *compound))), "")
+    names = [*(name for name in TEXT_NAMES if name in named), *filter(_is_compound_caption, named)]
+    texts = {name: _texts(named[name]) for name in names}
+    if first := next((name for name in names if texts[name][0]), None):
+        fellows = (name for name in texts if name != first and _unnumbered(name) == _unnumbered(first))
+        return [text for name in (first, *fellows) for text in texts[name]]
     record = named.get("json")
     if isinstance(record, str | bytes):
         with suppress(ValueError):
             record = json.loads(record)
-    return text or (caption_in(record) if isinstance(record, dict) else "")
+    return captions_in(record) if isinstance(record, dict) else []
 
 
 def _is_compound_caption(name: str) -> bool:
@@ -50,8 +52,15 @@ def _is_compound_caption(name: str) -> bool:
     return bool(re.fullmatch(r"(?!neg)(\w+_)?(captions?|prompt|txt)(_\d+|_en|_text)?", name))
 
 
+def _unnumbered(name: str) -> list[str]:
+    return [word for word in _words(name) if not word.isdigit()]
+
+
+def _texts(part: object) -> list[str]:
+    return list(map(_text, part if isinstance(part, list) and part else [part]))
+
+
 def _text(part: object) -> str:
-    part = part[0] if isinstance(part, list) and part else part
     if isinstance(part, bytes):
         return decode_caption(part)
     return " ".join(part.split()) if isinstance(part, str) else ""

@@ -9,6 +9,7 @@ from pathlib import Path
 from ftfy import guess_bytes
 
 from ..photos import Photo, read_photo
+from .regions import Region
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,6 +19,19 @@ class Example:
     name: str
     caption: str
     source: Path | bytes = field(repr=False)
+    more_captions: tuple[str, ...] = field(default=(), kw_only=True)
+    regions: tuple[Region, ...] = field(default=(), kw_only=True, repr=False)  # the data's own objects
+
+    @classmethod
+    def of(cls, name: str, captions: Iterable[str], source: Path | bytes, regions: Iterable[Region] = ()) -> "Example":
+        """Empty and repeated captions are dropped."""
+        caption, *more = dict.fromkeys(filter(None, captions)) or [""]
+        return cls(name, caption, source, more_captions=tuple(more), regions=tuple(regions))
+
+    @property
+    def captions(self) -> tuple[str, ...]:
+        """All of them, `caption` first; so ("",) for a photo that has none."""
+        return self.caption, *self.more_captions
 
     def read(self) -> Photo:
         """Decode the photo; a ValueError if it is corrupt or missing."""

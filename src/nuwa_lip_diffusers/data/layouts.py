@@ -1,10 +1,10 @@
-"""The data that papers evaluate on: COCO caption files and the NÜWA-LIP authors' folders."""
+"""The data to evaluate on: what the trainer reads, and the NÜWA-LIP authors' folders."""
 
-import json
 from dataclasses import dataclass
 from pathlib import Path
 
 from . import Example, PhotoDataset, open_dataset
+from .coco import PhotosNotFoundError
 from .examples import decode_caption
 from .sources import has_splits
 
@@ -14,52 +14,23 @@ class MaskedExample(Example):
     mask: Path
 
 
-def open_evaluation_data(data: str, images: Path | None = None) -> PhotoDataset:
-    """Either layout above, or whatever the trainer reads. `images` is the folder of a COCO file's photos."""
+def open_evaluation_data(data: str, images: Path | None = None, objects: bool = False) -> PhotoDataset:
+    """`images` is the folder of a COCO file's photos. With `objects`, the data must outline some."""
     path = Path(data).expanduser()
-    if coco := _read_coco(path):
-        return _coco_dataset(coco, path, images or _find_coco_photos(path))
-    if images is not None:
-        raise ValueError(f"--images names the photos of a COCO caption file, and {data} is not one")
-    if (path / "gt").is_dir():
+    if images is None and (path / "gt").is_dir():
         return _authors_dataset(path)
     if has_splits(path):
         raise ValueError(f"{data} is divided into splits: name the folder of the one to evaluate on")
-    return open_dataset(data)
-
-
-def _read_coco(path: Path) -> dict | None:
-    if path.suffix.lower() != ".json" or not path.is_file():
-        return None
     try:
-        content = json.loads(path.read_bytes())
-    except ValueError as error:
-        if getattr(error, "msg", "") == "Extra data":  # JSON Lines
-            return None
-        raise ValueError(f"{path} is not valid JSON: {error}") from None
-    return content if isinstance(content, dict) and "images" in content else None
-
-
-def _find_coco_photos(path: Path) -> Path:
-    """COCO's archives unpack to annotations/captions_val2017.json and val2017/."""
-    split, parent = path.stem.rpartition("_")[2], path.absolute().parent
-    places = (parent.parent / split, parent.parent / "images" / split, parent / split, parent / "images")
-    return next((place for place in places if place.is_dir()), parent)
-
-
-def _coco_dataset(coco: dict, path: Path, folder: Path) -> PhotoDataset:
-    try:
-        notes = [note for note in coco["annotations"] if note["caption"]]
-        first_captions = {note["image_id"]: " ".join(note["caption"].split()) for note in reversed(notes)}
-        examples = [
-            Example(image["file_name"], first_captions.get(image["id"], ""), folder / image["file_name"])
-            for image in coco["images"]
-        ]
-    except (KeyError, TypeError, AttributeError) as error:
-        raise ValueError(f"{path} is not a COCO caption file such as captions_val2017.json ({error!r})") from None
-    if not any((folder / example.name).is_file() for example in examples):
-        raise ValueError(f"none of the photos that {path} lists is in {folder}: name their folder with --images")
-    return PhotoDataset([examples], len(examples))
+        dataset = open_dataset(data, images=images, default_split="test", objects=objects)
+    except PhotosNotFoundError as error:
+        raise ValueError(f"{error}, or name their folder with --images") from None
+    if objects and not (dataset.count and any(example.regions for example in dataset)):
+        raise ValueError(
+            f"{data} outlines no objects to make holes of. Put COCO's instances_val2017.json beside "
+            "captions_val2017.json, or cat.mask.png beside cat.jpg"
+        )
+    return dataset
 
 
 def _authors_dataset(folder: Path) -> PhotoDataset:

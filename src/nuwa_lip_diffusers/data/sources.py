@@ -3,26 +3,44 @@
 import glob
 import os
 import re
+from collections import defaultdict
 from pathlib import Path
 
 from ..photos import READABLE_SUFFIXES
 from .captions import read_captions
+from .coco import coco_examples, is_karpathy, read_coco_file
 from .examples import Example, PhotoDataset, decode_caption
+from .mask_files import with_masks, without_masks
 
 TABLE_NAMES = ("metadata.jsonl", "metadata.csv", "metadata.parquet")
 SHARD_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".parquet")
-MASK_ENDING = re.compile(r"[._ -]mask$", re.IGNORECASE)
-MASK_FOLDERS = {"mask", "masks"}
+JSON_SPLIT = re.compile(r"(?P<file>.+\.json):(?P<split>\w+)", re.IGNORECASE)
 HUB_ID = re.compile(r"(?P<repo>\w[\w.-]*/\w[\w.-]*)(/(?P<config>\w[\w.-]*))?(:(?P<split>\w+))?")
 
 
-def open_dataset(data: str | os.PathLike[str]) -> PhotoDataset:
-    """Open a photo folder, a caption table, shards (a file, a folder or a glob), or `owner/name[/config][:split]`."""
-    path = Path(data).expanduser()
+def open_dataset(
+    data: str | os.PathLike[str], *, images: Path | None = None, default_split: str = "train", objects: bool = True
+) -> PhotoDataset:
+    """Open a photo folder, a caption table, shards (a file, a folder or a glob), or `owner/name[/config][:split]`.
+
+    Or COCO's or Karpathy's `FILE.json[:split]`, which the other arguments are for: the photos' folder if it is not
+    nearby, the split if none is named, and whether to read the instance files.
+    """
+    named = JSON_SPLIT.fullmatch(os.fspath(data))
+    path, split = Path(named["file"] if named else data).expanduser(), named["split"] if named else None
+    coco = read_coco_file(path) if path.is_file() else None
+    if split and path.is_file() and not (coco and is_karpathy(coco)):
+        raise ValueError(f"{path} has no splits: leave out :{split}")
+    if coco:
+        return _listed(coco_examples(coco, path, split or default_split, images, objects), path)
+    if images is not None:
+        raise ValueError(f"--images names the photos of a COCO caption file, and {data} is not one")
     if path.is_dir():
         return _open_folder(path)
+    if path.is_file() and _is_shard(path):
+        return _open_shards([path])
     if path.is_file():
-        return _open_shards([path]) if _is_shard(path) else _listed(_table_examples(path, path.parent), path)
+        return _listed(with_masks(_table_examples(path, path.parent), path.parent), path)
     if shards := sorted(filter(_is_shard, map(Path, glob.glob(str(path))))):  # noqa: PTH207
         return _open_shards(shards)
     if hub := HUB_ID.fullmatch(os.fspath(data)):
@@ -44,14 +62,15 @@ def _open_folder(folder: Path) -> PhotoDataset:
         if len({table.parent for table in tables}) < len(tables):
             names = " and ".join(sorted({table.name for table in tables}))
             raise ValueError(f"{folder} has both {names}; name the one to read as the data")
-        return _listed([example for table in tables for example in _table_examples(table, folder)], folder)
-    photos = _without_masks([file for file in files if file.suffix.lower() in READABLE_SUFFIXES], folder)
+        examples = [example for table in tables for example in _table_examples(table, folder)]
+        return _listed(with_masks(examples, folder), folder)
+    photos = without_masks([file for file in files if file.suffix.lower() in READABLE_SUFFIXES], folder)
     shards = list(filter(_is_shard, files))
     if shards and len(shards) >= len(photos):  # shards may come with a preview, and photos with a backup
         return _open_shards(shards)
-    texts = {file.with_suffix(""): file for file in files if file.suffix.lower() == ".txt"}
-    captions = {photo: _side_car(texts.get(photo.with_suffix("")) or texts.get(photo)) for photo in photos}
-    return _listed([Example(photo.relative_to(folder).as_posix(), captions[photo], photo) for photo in photos], folder)
+    captions = _side_cars(photos, files)
+    examples = [Example.of(photo.relative_to(folder).as_posix(), captions[photo], photo) for photo in photos]
+    return _listed(with_masks(examples, folder), folder)
 
 
 def _is_table(file: Path) -> bool:
@@ -64,20 +83,6 @@ def _is_table(file: Path) -> bool:
 
 def _is_shard(file: Path) -> bool:
     return file.name.lower().endswith(SHARD_SUFFIXES) and not _is_table(file)
-
-
-def _without_masks(pictures: list[Path], root: Path) -> list[Path]:
-    """`cat.mask.png`, `cat_mask.png` and `masks/cat.png` are no photos where there is a `cat.jpg`."""
-
-    def photo_masked_by(picture: Path) -> str | None:
-        name, count = MASK_ENDING.subn("", picture.stem)
-        # JPEGs in such a folder are more likely photos of masks.
-        filed = picture.suffix.lower() == ".png" and MASK_FOLDERS & set(map(str.lower, picture.relative_to(root).parts))
-        return name if count or filed else None
-
-    masked = {picture: photo_masked_by(picture) for picture in pictures}
-    photos = {name for picture in pictures if masked[picture] is None for name in (picture.stem, picture.name)}
-    return [picture for picture in pictures if masked[picture] not in photos]
 
 
 def _visible_files(folder: Path) -> list[Path]:
@@ -101,11 +106,24 @@ def _table_examples(table: Path, root: Path) -> list[Example]:
     else:
         captions = read_captions(table)
     prefix = table.parent.relative_to(root)
-    return [Example((prefix / name).as_posix(), text, table.parent / name) for name, text in captions.items()]
+    return [Example.of((prefix / name).as_posix(), texts, table.parent / name) for name, texts in captions.items()]
 
 
-def _side_car(path: Path | None) -> str:
-    return decode_caption(path.read_bytes()) if path else ""
+def _side_cars(photos: list[Path], files: list[Path]) -> dict[Path, list[str]]:
+    """cat.txt or cat.jpg.txt holds the caption of cat.jpg, and then cat.2.txt and so on hold more."""
+    texts = {file.with_suffix(""): file for file in files if file.suffix.lower() == ".txt"}
+    numbered = defaultdict(list)
+    for name in sorted(texts.keys() - {photo.with_suffix("") for photo in photos}):
+        if name.suffix[1:].isdigit():
+            numbered[name.with_suffix("")].append(name)
+
+    def captions(photo: Path) -> list[str]:
+        name = next((name for name in (photo.with_suffix(""), photo) if name in texts), None)
+        if name is None or not (first := decode_caption(texts[name].read_bytes())):
+            return []
+        return [first, *(decode_caption(texts[more].read_bytes()) for more in numbered.get(name, ()))]
+
+    return {photo: captions(photo) for photo in photos}
 
 
 def _listed(examples: list[Example], source: Path) -> PhotoDataset:

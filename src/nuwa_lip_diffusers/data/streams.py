@@ -14,7 +14,7 @@ from datasets.exceptions import DatasetsError
 from datasets.utils.file_utils import xopen
 from pyarrow import ArrowInvalid, parquet
 
-from .columns import FORMATS, caption_in, names_a_picture, photo_parts
+from .columns import FORMATS, captions_in, names_a_picture, photo_parts
 from .examples import Example, PhotoDataset
 
 STREAM_ABOVE_BYTES = 5 * 10**9  # a smaller table is downloaded once, not on every pass
@@ -37,7 +37,7 @@ class TarShard:
                 parts = {path.name.partition(".")[2]: content for path, content in group}
                 photos = photo_parts(name for name in parts if name.rpartition(".")[2].lower() in FORMATS)
                 photo = parts[photos[0]] if photos else b""
-                yield Example(f"{self.name}/{index if self.numbered else key}", caption_in(parts), photo)
+                yield Example.of(f"{self.name}/{index if self.numbered else key}", captions_in(parts), photo)
         except tarfile.TarError:
             yield _damaged_rest(self.name)
 
@@ -60,7 +60,7 @@ class RowShard:
         try:
             for index, row in enumerate(self.rows.decode(False)):
                 photo = next((row[column] for column in columns if row[column]), None)
-                yield Example(f"{self.name}/{index}", caption_in(row), _content(photo))
+                yield Example.of(f"{self.name}/{index}", captions_in(row), _content(photo))
         except ArrowInvalid:
             yield _damaged_rest(self.name)
 
@@ -145,5 +145,11 @@ def lists_files(table: Path) -> bool:
     return "file_name" in parquet.read_schema(table).names
 
 
-def read_parquet_captions(table: Path) -> dict[str, str]:
-    return {row["file_name"]: caption_in(row) for row in parquet.read_table(table).to_pylist() if row["file_name"]}
+def read_parquet_captions(table: Path) -> dict[str, list[str]]:
+    captions: dict[str, list[str]] = {}
+    for row in parquet.read_table(table).to_pylist():
+        if name := row["file_name"]:
+            # Checkpoints know a photo that has several rows by the caption of its last, even an empty one.
+            texts = captions_in(row)
+            captions[name] = texts and texts + captions.get(name, [])
+    return captions

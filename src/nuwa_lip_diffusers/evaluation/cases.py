@@ -12,7 +12,7 @@ from ..data import Example, PhotoDataset
 from ..data.layouts import MaskedExample
 from ..data.masks import SHAPES
 from ..photos import Photo, read_mask, read_photo
-from ..photos.geometry import frame_of, scale_hole
+from ..photos.geometry import bounding_box, frame_of, scale_hole
 from .holes import insertion_holes, retouching_holes
 
 PAPER_AREAS = {"coco": 0.315, "flickr": 0.483, "vg": 0.146}  # the mean holes of MaskCOCO, MaskFlickr and MaskVG
@@ -20,6 +20,7 @@ AREA_SPREAD = 0.5  # holes vary evenly by up to this share of their mean
 HALVES = {None: (0, 1), "tune": (0, 2), "report": (1, 2)}  # the first position in the data, and the step
 LEAST_CONTEXT = 256  # pixels of a large photo that methods get on each side of a hole, or else half its length
 SMALLEST_SIDE = 64
+OBJECT = "object"  # among `Protocol.shapes`: the box of an object that the data outlines
 
 Mode = Literal["captions", "retouching", "insertion"]
 
@@ -48,6 +49,10 @@ class Protocol:
             raise ValueError(f"the seed must be 0 or more, not {self.seed}")
         if self.limit is not None and self.limit < 1:
             raise ValueError(f"the limit must be 1 or more, not {self.limit}")
+
+    @property
+    def needs_objects(self) -> bool:
+        return self.mode == "captions" and OBJECT in self.shapes
 
 
 @dataclass(frozen=True)
@@ -93,7 +98,8 @@ def _caption_cases(position: int, example: Example, protocol: Protocol, rng: np.
     else:
         picture = ImageOps.fit(picture, size, Image.Resampling.LANCZOS)
         area = protocol.area * rng.uniform(1 - AREA_SPREAD, 1 + AREA_SPREAD)
-        hole = SHAPES[rng.choice(protocol.shapes)](rng, size, area)
+        shape = rng.choice(protocol.shapes)
+        hole = _object_hole(example, photo, size, area) if shape == OBJECT else SHAPES[shape](rng, size, area)
     yield Case(position, example.name, example.caption, seed, np.asarray(picture), hole)
 
 
@@ -110,6 +116,18 @@ def _full_size_cases(position: int, example: Example, protocol: Protocol, rng: n
         hole[box.moved(-crop.left, -crop.top).slices] = shape
         seed = int(rng.integers(2**31))
         yield Case(position, f"{example.name}, {kind}", prompt, seed, photo[crop.slices], hole, blemish)
+
+
+def _object_hole(example: Example, photo: Photo, size: tuple[int, int], area: float) -> np.ndarray:
+    """The box, in the centre crop, of the object whose box covers the share nearest to `area`."""
+    masks = (Image.fromarray(region.mask(photo.pixels.shape[:2])) for region in example.regions)
+    boxes = [box for mask in masks if (box := bounding_box(np.asarray(ImageOps.fit(mask, size))))]
+    hole = np.zeros(size, bool)
+    shares = {box: box.width * box.height / hole.size for box in boxes if box != frame_of(hole)}
+    if not shares:
+        raise ValueError("no object's box marks a part of its centre crop")
+    hole[min(shares, key=lambda box: abs(shares[box] - area)).slices] = True
+    return hole
 
 
 def _given_hole(example: MaskedExample, photo: Photo, size: tuple[int, int]) -> np.ndarray:

@@ -69,7 +69,7 @@ def evaluate(
 
 
 def _read(data: str, images: Path | None, protocol: Protocol, store: Store) -> tuple[list[Entry], dict[str, str]]:
-    dataset = open_evaluation_data(data, images)
+    dataset = open_evaluation_data(data, images, protocol.needs_objects)
     entries = [store.add_case(case) for case in progress(read_cases(dataset, protocol), "Reading")]
     if not entries:
         reason = next(iter(dataset.skipped.values()), "it holds too few")
