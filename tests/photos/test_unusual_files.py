@@ -166,9 +166,10 @@ def test_sixteen_bit_grey_keeps_its_transparent_level(tmp_path):
 @pytest.mark.slow
 def test_ordinary_files_need_no_rare_codec(tmp_path, picture):
     picture.save(tmp_path / "in.jpg")
+    picture.save(tmp_path / "a.png")
     code = (
         "import sys, pathlib; from nuwa_lip_diffusers.photos import read_photo\n"
-        "for old, new in [('in.jpg', 'a.png'), ('a.png', 'b.webp'), ('b.webp', 'c.jpg')]:\n"
+        "for old, new in [('in.jpg', 'b.webp'), ('a.png', 'b.webp'), ('b.webp', 'c.jpg')]:\n"
         "    read_photo(pathlib.Path(old)).save(new)\n"
         "print(sys.modules.keys() & {'imagecodecs', 'tifffile', 'pillow_heif'})"
     )

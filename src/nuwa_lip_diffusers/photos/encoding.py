@@ -25,10 +25,13 @@ FORMATS = {
     **{".jfif": "JPEG", ".avif": "AVIF", ".heic": "HEIF", ".heif": "HEIF", ".hif": "HEIF"},
 }
 DEEP_FORMATS = ("PNG", "TIFF", "HEIF")  # those that are written with more than 8 bits
-LONGEST_SIDE = {"WEBP": 16383, "JPEG": 65500, "AVIF": 32768, "HEIF": 32768}
+LONGEST_SIDE = {"PNG": 1_000_000, "WEBP": 16383, "JPEG": 65500, "AVIF": 32768, "HEIF": 32768}
 LOSSY_QUALITY = 95
 JPEG_SEGMENT = 65500  # bytes that fit in one, after its name
 METADATA_OPTIONS = ("icc_profile", "dpi", "exif", "xmp", "comment")  # Pillow's `save` takes these by their names
+PLAIN_PNG_MODES = ("L", "LA", "RGB", "RGBA", "I;16")
+# Whoever passes one of these to `save` wants Pillow's own PNG encoder.
+PILLOW_PNG_OPTIONS = {"compress_level", "compress_type", "optimize", "dictionary", "save_all", "append_images"}
 
 
 def choose_format(path: Path, pixels: np.ndarray, mode: str, metadata: Metadata) -> str:
@@ -44,7 +47,8 @@ def choose_format(path: Path, pixels: np.ndarray, mode: str, metadata: Metadata)
         if kind == "WEBP" and (pixels.dtype == np.uint16 or metadata.get("float_samples")):
             raise ValueError("WebP cannot hold 16 bits; use .png or .tif")
         if kind in LONGEST_SIDE and max(pixels.shape[:2]) > LONGEST_SIDE[kind]:
-            raise ValueError(f"{kind} holds at most {LONGEST_SIDE[kind]} pixels a side; use .png")
+            larger = ".tif" if kind == "PNG" else ".png"
+            raise ValueError(f"{kind} holds at most {LONGEST_SIDE[kind]} pixels a side; use {larger}")
         check_colour_space(kind, metadata)
     except ValueError as error:
         raise ValueError(f"cannot write {path}: {error}") from None
@@ -64,12 +68,12 @@ def encode_pixels(
     if kind == "HEIF":
         metadata = with_profile(kind, mode, metadata)
         file.write(heif.encode_heic(pixels, mode, metadata, {"quality": LOSSY_QUALITY} | options))
-    elif kind == "TIFF" or (kind == "PNG" and pixels.dtype != np.uint8):
-        # Pillow cannot write such pixels, so it writes the metadata and the options around one pixel of its own.
+    elif kind in ("TIFF", "PNG"):
+        # Pillow is slow at these and lacks their depths, so it writes the metadata and the options around one pixel.
         metadata = with_profile(kind, mode, metadata)
         carrier = _save_with_pillow(Image.new("L", (1, 1)), kind, _pillow_options(kind, metadata, options))
         if kind == "PNG":
-            file.write(png.encode_deep_png(pixels, carrier))
+            png.write_png(file, pixels, carrier)
         else:
             tags = tiff.merge_tags(metadata | options, carrier)
             tiff.write_tiff(file, pixels, mode, tags, compress=options.get("compression") not in (None, "raw"))
@@ -85,6 +89,10 @@ def encode_image(file: IO[bytes], kind: str, image: Image.Image, metadata: Metad
         file.write(_save_with_pillow(image, kind, options))
         return
     metadata = with_profile(kind, image.mode, metadata)
+    if kind == "PNG" and image.mode in PLAIN_PNG_MODES and not options.keys() & PILLOW_PNG_OPTIONS:
+        carrier = _save_with_pillow(image.crop((0, 0, 1, 1)), kind, _pillow_options(kind, metadata, options))
+        png.write_png(file, np.asarray(image), carrier)
+        return
     data = _save_with_pillow(image, kind, _pillow_options(kind, metadata, options))
     if kind == "TIFF":
         tiff.retag(file, data, tiff.merge_tags(metadata | options, data))
