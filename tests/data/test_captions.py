@@ -37,6 +37,7 @@ def test_any_script_and_windows_paths(tmp_path):
         ("file_name,text\na.jpg,a cat, asleep\n", "line 2 has more cells"),
         ('file_name,text\na.jpg,"a cat\nb.jpg,a dog\n', "line 2 has a stray or unclosed quote"),
         ('{"file_name": "a.jpg", "text": ["a cat", 1]}', "line 1: the file name and the texts must be strings"),
+        ("file_name,text\na.jpg,a cat\na.jpg,a cat\na.jpg,a dog\n", "line 4 gives a.jpg a second text"),
         ("file_name,text\n,a cat\n", "line 2 has no file name"),
         ('{"file_name": "a.jpg"}', "line 1 needs the keys"),
         ('{"file_name": "a.jpg", "text": "a"}\n{"file', "line 2 is not one JSON object"),
@@ -45,7 +46,7 @@ def test_any_script_and_windows_paths(tmp_path):
 def test_an_ambiguous_table_names_the_line(tmp_path, content, message):
     (tmp_path / "table.csv").write_text(content)
     with pytest.raises(ValueError, match=message):
-        read_captions(tmp_path / "table.csv")
+        read_captions(tmp_path / "table.csv", several=False)
 
 
 @pytest.mark.parametrize(

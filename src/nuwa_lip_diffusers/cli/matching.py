@@ -57,7 +57,7 @@ def name_masks(folder: Path, photos: Sequence[Path]) -> dict[Path, str]:
 def read_prompts(table: Path, photos: Sequence[Path]) -> ByName[str]:
     """A table may name photos with their folders. Where it covers several, the rows for this folder count."""
     folder = photos[0].parent
-    rows = [(PurePosixPath(name), text) for name, texts in read_captions(table).items() for text in texts]
+    rows = [(PurePosixPath(name), text) for name, [text] in read_captions(table, several=False).items()]
     here = [(name, text) for name, text in rows if name.parent.name in ("", folder.resolve().name)]
     # The row for cat.jpg is not for cat.png, even in a run over cat.png alone.
     neighbours = [*photos, *list_images(folder)]

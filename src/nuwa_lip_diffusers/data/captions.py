@@ -18,8 +18,8 @@ DELIMITERS = ",;\t|"
 Row = tuple[int, str, str]  # line number, file name, text
 
 
-def read_captions(path: str | os.PathLike[str]) -> dict[str, list[str]]:
-    """Map each file name, with forward slashes, to its texts, in the table's order."""
+def read_captions(path: str | os.PathLike[str], several: bool = True) -> dict[str, list[str]]:
+    """Map each file name, with forward slashes, to its texts, in the table's order. Without `several`, to one."""
     path = Path(path)
     try:
         content = read_text(path)
@@ -30,7 +30,10 @@ def read_captions(path: str | os.PathLike[str]) -> dict[str, list[str]]:
             name, text = name.strip().replace("\\", "/").removeprefix("./"), text.strip()
             if not name:
                 raise ValueError(f"line {number} has no file name")
-            captions.setdefault(name, []).append(text)
+            if text not in (texts := captions.setdefault(name, [])):
+                texts.append(text)
+            if len(texts) > 1 and not several:
+                raise ValueError(f"line {number} gives {name} a second text; keep one")
     except (ValueError, csv.Error) as error:
         raise ValueError(f"{path}: {error}") from None
     return captions
