@@ -4,6 +4,8 @@ import os
 import shutil
 import subprocess
 import sys
+import threading
+import weakref
 import zlib
 from dataclasses import replace
 from pathlib import Path
@@ -16,6 +18,8 @@ from PIL import Image
 
 from nuwa_lip_diffusers import NuwaLipInpaintPipeline
 from nuwa_lip_diffusers.cli import main
+from nuwa_lip_diffusers.cli.tasks import FileTask
+from nuwa_lip_diffusers.photos import Photo
 from nuwa_lip_diffusers.pipeline import loading
 
 HOLE = np.zeros((40, 60), bool)
@@ -196,3 +200,45 @@ def test_options_reach_the_pipeline_only_when_given(model):
 def test_a_write_protected_output_is_reported_before_the_fill(model, monkeypatch, capsys):
     monkeypatch.setattr(os, "access", lambda path, how: False)  # root may write anything
     assert inpaint("p m.png -o out") == 1 and not model.filled and "write-protected" in capsys.readouterr().err
+
+
+def before_each(monkeypatch, owner, name, action):
+    method = getattr(owner, name)
+    monkeypatch.setattr(owner, name, lambda *given, **options: (action(*given), method(*given, **options))[1])
+
+
+def test_one_photo_is_filled_while_the_next_is_read_and_the_last_is_written(model, monkeypatch):
+    for name in "bc":
+        write_photo(f"p/{name}.jpg")
+    meet = threading.Barrier(3, timeout=60).wait  # it breaks unless all three are under way at once
+    before_each(monkeypatch, Photo, "save", lambda photo, path: path.stem == "a" and meet())
+    before_each(monkeypatch, FlatPaint, "__call__", lambda *_: len(model.filled) == 1 and meet())
+    before_each(monkeypatch, FileTask, "load", lambda task: task.image.stem == "c" and meet())
+    assert inpaint("p m.png -o out --batch-size 1") == 0 and visible("out") == ["a.png", "b.png", "c.png"]
+
+
+def test_photos_do_not_pile_up_behind_a_slow_disk(monkeypatch):
+    for number in range(12):
+        write_photo(f"p/{number}.jpg")
+    photos, counts = weakref.WeakSet(), []
+    before_each(monkeypatch, FileTask, "find_hole", lambda task, photo: photos.add(photo))
+    before_each(monkeypatch, Photo, "save", lambda *_: (threading.Event().wait(0.02), counts.append(len(photos))))
+    assert inpaint("p m.png -o out --batch-size 1") == 0 and len(counts) == 13
+    assert max(counts) <= 4  # one at each stage, and the one that was reported last
+
+
+def test_an_interrupt_loses_no_fill_and_leaves_no_draft(model, monkeypatch):
+    for name in "bcde":
+        write_photo(f"p/{name}.jpg")
+    interrupted = threading.Event()
+
+    def interrupt_once(*_):
+        if model.filled and not interrupted.is_set():
+            interrupted.set()
+            raise KeyboardInterrupt
+
+    before_each(monkeypatch, Photo, "save", lambda *_: interrupted.wait(60))
+    before_each(monkeypatch, FlatPaint, "__call__", interrupt_once)
+    assert inpaint("p m.png -o out --batch-size 2") == 130
+    assert sorted(path.name for path in Path("out").iterdir()) == [".nuwa-lip-results", "a.png", "b.png"]
+    assert inpaint("p m.png -o out") == 0 and len(model.filled) == 5
