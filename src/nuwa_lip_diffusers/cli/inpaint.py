@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from .numbers import number
 from .placement import add_placement_arguments
 from .selecting import WAYS_TO_SELECT, Selection, add_selection_arguments
+from .startup import import_pipeline
 
 if TYPE_CHECKING:
     from .. import NuwaLipInpaintPipeline
@@ -156,6 +157,7 @@ def _filler(arguments: argparse.Namespace, seed: int, photos: int) -> "Fill":
 
     @cache
     def pipeline() -> "NuwaLipInpaintPipeline":
+        import_pipeline()
         from .. import NuwaLipInpaintPipeline
         from ..pipeline import loading
 
@@ -169,9 +171,10 @@ def _filler(arguments: argparse.Namespace, seed: int, photos: int) -> "Fill":
         return pipe
 
     def fill(jobs: list["LoadedTask"]) -> list["Photo"]:
+        pipe = pipeline()
         import torch
 
-        return pipeline()(
+        return pipe(
             [job.photo for job in jobs],
             [job.hole for job in jobs],
             [job.task.prompt for job in jobs],
@@ -223,6 +226,7 @@ def _run_into_folder(
 
 
 def _settings_checksum(arguments: argparse.Namespace) -> str:
+    import_pipeline()
     from ..pipeline.loading import locate_model
     from .ledger import checksum, model_checksum
 

@@ -4,14 +4,15 @@ import json
 import os
 from contextlib import suppress
 from functools import wraps
+from types import ModuleType
 from typing import Any
 
 import diffusers
-import transformers
 from diffusers import DiffusionPipeline
 from diffusers.pipelines.pipeline_loading_utils import LOADABLE_CLASSES
 
 from .fetching import download_options, read_text
+from .import_hook import when_imported
 
 
 def register_with_diffusers(pipeline_class: type[DiffusionPipeline]) -> None:
@@ -24,13 +25,11 @@ def register_with_diffusers(pipeline_class: type[DiffusionPipeline]) -> None:
 
 
 def _join_the_auto_class(pipeline_class: type[DiffusionPipeline]) -> None:
-    # The auto class imports every pipeline, and some warn that torchvision is missing, which ours does not need.
-    verbosity = transformers.logging.get_verbosity()
-    transformers.logging.set_verbosity_error()
-    from diffusers.pipelines.auto_pipeline import AUTO_INPAINT_PIPELINES_MAPPING
+    def join(auto: ModuleType) -> None:
+        auto.AUTO_INPAINT_PIPELINES_MAPPING["nuwa-lip"] = pipeline_class
 
-    transformers.logging.set_verbosity(verbosity)
-    AUTO_INPAINT_PIPELINES_MAPPING["nuwa-lip"] = pipeline_class
+    # Its module imports every pipeline that diffusers has, which only those who use it should wait for.
+    when_imported("diffusers.pipelines.auto_pipeline", join)
 
 
 def _take_over_generic_loading(pipeline_class: type[DiffusionPipeline]) -> None:
@@ -42,14 +41,14 @@ def _take_over_generic_loading(pipeline_class: type[DiffusionPipeline]) -> None:
         cls: type[DiffusionPipeline], pretrained_model_name_or_path: str | os.PathLike[str], **options: Any
     ) -> DiffusionPipeline:
         source = pretrained_model_name_or_path
-        if cls is DiffusionPipeline and _stored_class_name(source, options) == pipeline_class.__name__:
+        if cls is DiffusionPipeline and stored_class_name(source, options) == pipeline_class.__name__:
             return pipeline_class.from_pretrained(source, **options)
         return generic(cls, source, **options)
 
     DiffusionPipeline.from_pretrained = classmethod(from_pretrained)
 
 
-def _stored_class_name(source: str | os.PathLike[str], options: dict[str, Any]) -> str | None:
+def stored_class_name(source: str | os.PathLike[str], options: dict[str, Any]) -> str | None:
     with suppress(OSError, ValueError):  # diffusers goes on to report it
         index = read_text(os.fspath(source), "model_index.json", options.get("subfolder"), **download_options(options))
         return json.loads(index or "{}").get("_class_name")

@@ -10,6 +10,7 @@ from .. import STARTER
 from ..hub.fetching import folder_or_repo_id
 from ..hub.open_clip import load_open_clip
 from ..hub.pipeline import named_dtype
+from ..hub.registration import stored_class_name
 from ..models.devices import best_device, usable_device
 from ..sampling.cuda.hardware import is_ampere_or_later
 from .inpaint import NuwaLipInpaintPipeline
@@ -39,7 +40,20 @@ def load_pipeline(
     transformers.logging.disable_progress_bar()
     device = usable_device(device or best_device())
     precision = named_dtype(dtype) if dtype else best_dtype(device)
-    return diffusers.AutoPipelineForInpainting.from_pretrained(locate_model(model), dtype=precision).to(device)
+    source = locate_model(model)
+    is_ours = stored_class_name(source, {}) == NuwaLipInpaintPipeline.__name__
+    loader = NuwaLipInpaintPipeline if is_ours else _auto_class()
+    return loader.from_pretrained(source, dtype=precision).to(device)
+
+
+def _auto_class() -> type["diffusers.AutoPipelineForInpainting"]:
+    """It imports every pipeline, which is slow, and some warn that torchvision is missing."""
+    verbosity = transformers.logging.get_verbosity()
+    transformers.logging.set_verbosity_error()
+    try:
+        return diffusers.AutoPipelineForInpainting
+    finally:
+        transformers.logging.set_verbosity(verbosity)
 
 
 def prepare_ranking(pipeline: diffusers.DiffusionPipeline, num_candidates: int | None) -> None:
