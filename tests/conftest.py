@@ -1,4 +1,6 @@
+import gc
 import string
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -13,6 +15,10 @@ from transformers import CLIPTokenizer
 
 from nuwa_lip_diffusers import STARTER, NuwaLipInpaintPipeline
 from nuwa_lip_diffusers.sampling.cuda import graphs, replay_check
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every later collection would search the libraries' million objects
 
 
 def pytest_runtest_setup(item):
@@ -87,6 +93,29 @@ def replayed_on_cpu(monkeypatch):
         return captures
 
     return switch_on
+
+
+@pytest.fixture
+def lean_interpreter(monkeypatch):
+    """Spares Triton's interpreter two chores that take most of its time and change nothing."""
+    from triton.runtime import interpreter
+
+    patch_language, launch, patched = interpreter._patch_lang, interpreter.GridExecutor.__call__, set()
+
+    def patch_once_a_launch(function):  # it would do so again for each call within a kernel
+        if function.__module__ in patched:
+            return None
+        patched.add(function.__module__)
+        return patch_language(function)
+
+    def launch_afresh(*arguments, **options):
+        patched.clear()
+        return launch(*arguments, **options)
+
+    monkeypatch.setattr(interpreter, "_patch_lang", patch_once_a_launch)
+    monkeypatch.setattr(interpreter.GridExecutor, "__call__", launch_afresh)
+    builder = interpreter.interpreter_builder  # it repeats sums in 64 bits, for an assertion that only `debug` makes
+    monkeypatch.setattr(builder, "options", replace(builder.options, sanitize_overflow=builder.options.debug))
 
 
 @pytest.fixture
