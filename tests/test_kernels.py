@@ -23,7 +23,7 @@ pytest.importorskip("triton", reason="Triton is for Linux")
 from nuwa_lip_diffusers.sampling import kernels
 from nuwa_lip_diffusers.sampling.cuda import fused
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("lean_interpreter")]
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 
