@@ -28,7 +28,7 @@ OBJECTS = [
 INSTANCES = {
     "images": IMAGES,
     "annotations": OBJECTS,
-    "categories": [{"id": 1, "name": "person"}, {"id": 18, "name": "dog"}],
+    "categories": [{"id": 1, "name": "person"}, {"id": 18, "name": " dog"}],
 }
 
 
@@ -89,7 +89,9 @@ def test_photos_are_found_nearby_and_else_the_places_are_named(coco, tmp_path, p
     assert [example.name for example, _ in dataset.photos()] == ["8.png"] and len(dataset.skipped) == 2
 
 
-@pytest.mark.parametrize("content", ['{"images": [', "[]", json.dumps(INSTANCES).replace("[20, 4,", "[20,")])
+@pytest.mark.parametrize(
+    "content", ['{"images": [', "[]", *(json.dumps(INSTANCES).replace("[20, 4,", x) for x in ("[20,", "[20, NaN,"))]
+)
 def test_a_broken_instance_file_is_named_where_it_is_needed(coco, content):
     coco.with_name("instances_train2017.json").write_text(content)
     with pytest.raises(ValueError, match=r"instances_train2017\.json is not a COCO instance file"):

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from .captions import read_text
-from .examples import Example
+from .examples import Example, one_line
 from .instances import read_instances
 from .regions import Outline
 
@@ -69,8 +69,8 @@ def _coco_parts(content: dict[str, Any], path: Path) -> dict[str, list[Listing]]
     """The photos under the name of their part of COCO, such as val2017."""
     captions = defaultdict(list)
     for note in content["annotations"]:
-        captions[note["image_id"]].append(_one_line(note["caption"]))
-    names = ((_one_name(image["file_name"]), image["id"]) for image in content["images"])
+        captions[note["image_id"]].append(one_line(note["caption"]))
+    names = ((_forward_slashes(image["file_name"]), image["id"]) for image in content["images"])
     return {path.stem.rpartition("_")[2]: [Listing(name, name, captions[number]) for name, number in names]}
 
 
@@ -79,19 +79,15 @@ def _karpathy_parts(content: dict[str, Any], path: Path, split: str) -> dict[str
     for image in content["images"]:
         splits.add(own_split := SPLIT_NAMES.get(image["split"], image["split"]))
         if own_split == SPLIT_NAMES.get(split, split):
-            part, name = image.get("filepath", ""), _one_name(image["filename"])
-            captions = [_one_line(sentence["raw"]) for sentence in image["sentences"]]
+            part, name = image.get("filepath", ""), _forward_slashes(image["filename"])
+            captions = [one_line(sentence["raw"]) for sentence in image["sentences"]]
             parts[part].append(Listing(f"{part}/{name}" if part else name, name, captions))
     if splits and not parts:
         raise ValueError(f"{path} has no split {split}, only {', '.join(sorted(splits))}: name one, as in {path}:SPLIT")
     return parts
 
 
-def _one_line(caption: str | None) -> str:
-    return " ".join((caption or "").split())
-
-
-def _one_name(file_name: str) -> str:
+def _forward_slashes(file_name: str) -> str:
     return file_name.replace("\\", "/")
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 
 from ..photos import READABLE_SUFFIXES
-from .examples import decode_caption
+from .examples import decode_caption, one_line
 
 TEXT_NAMES = ("text", "txt", "caption", "prompt", "captions", "description", "alt_text")
 # JPEG first: where a sample has a JPEG and a PNG, the PNG is its mask.
@@ -63,7 +63,7 @@ def _texts(part: object) -> list[str]:
 def _text(part: object) -> str:
     if isinstance(part, bytes):
         return decode_caption(part)
-    return " ".join(part.split()) if isinstance(part, str) else ""
+    return one_line(part) if isinstance(part, str) else ""
 
 
 def _words(name: str) -> list[str]:

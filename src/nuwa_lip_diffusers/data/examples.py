@@ -76,4 +76,8 @@ class PhotoDataset:
 
 def decode_caption(content: bytes) -> str:
     """The text of a `.txt` file, on one line."""
-    return " ".join(guess_bytes(content)[0].lstrip("\ufeff").split()) if content else ""
+    return one_line(guess_bytes(content)[0].lstrip("\ufeff")) if content else ""
+
+
+def one_line(text: str | None) -> str:
+    return " ".join((text or "").split())

@@ -1,5 +1,6 @@
 """The objects that a data set itself outlines in a photo."""
 
+import math
 from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -47,8 +48,8 @@ Region = Outline | MaskFile
 
 def pack_polygon(coordinates: Sequence[float]) -> bytes:
     """An eighth of the list's memory. COCO has some 50 million coordinates."""
-    if len(coordinates) % 2:
-        raise ValueError("a polygon has an odd number of coordinates")
+    if len(coordinates) % 2 or not math.isfinite(sum(coordinates)):
+        raise ValueError(f"a polygon must be pairs of finite numbers, not {coordinates}")
     return array("f", coordinates).tobytes()
 
 
