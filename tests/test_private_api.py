@@ -24,8 +24,14 @@ needs_onednn = pytest.mark.skipif(not linear._HAS_BOTH_LIBRARIES, reason="only x
 @needs_onednn
 def test_torch_ops_mkldnn_linear_pointwise_and_reorder_linear_weight():
     hidden, weight, bias = torch.randn(2, 3, 8), torch.randn(5, 8), torch.randn(5)
-    for stored in weight, linear._onednn_pack(weight):
-        torch.testing.assert_close(linear._onednn_linear(hidden, stored, bias), F.linear(hidden, weight, bias))
+    torch.testing.assert_close(linear._onednn_linear(hidden, weight, bias), F.linear(hidden, weight, bias))
+    torch.testing.assert_close(linear._onednn_product(weight, bias)(hidden), F.linear(hidden, weight, bias))
+
+
+@needs_onednn
+def test_torch_ops_quantized_linear_dynamic_fp16_rounds_nothing_but_the_weights():
+    hidden, weight, bias = torch.randn(2, 3, 8), torch.randn(5, 8).half().float(), torch.randn(5)
+    torch.testing.assert_close(linear._fbgemm_product(weight, bias)(hidden), F.linear(hidden, weight, bias))
 
 
 @pytest.mark.slow

@@ -10,6 +10,7 @@ from scenes import photo, seeded, tokens_of
 from scipy.stats import chisquare
 
 from nuwa_lip_diffusers import NuwaLipInpaintPipeline
+from nuwa_lip_diffusers.models.linear import packed_weights
 from nuwa_lip_diffusers.sampling import Draft, SamplingOptions, graphs_for, sample_tokens
 from nuwa_lip_diffusers.sampling.cuda import graphs
 
@@ -186,3 +187,19 @@ def test_fast_paths_give_the_plain_tokens_on_a_part_of_the_grid(model, replayed_
         switch_path()
         fast(model, scene(7, 1, 2), settings, 128)  # whose graphs must not serve the part
         assert torch.equal(fast(model, inputs, settings)[0], expected)
+
+
+@pytest.mark.parametrize("stored_as", [torch.float16, torch.float32])
+def test_packed_weights_follow_every_change_between_calls(stored_as):
+    model, hidden = small_model("aligned").to(stored_as).float(), torch.randn(3, 64, generator=seeded(0))
+    layer = model.decoder[1].feed_forward.to_inner
+    for change in (
+        lambda: None,
+        lambda: layer.weight.data[5, 7].add_(1e-3),  # which float16 cannot hold
+        lambda: layer.weight.data.copy_(layer.weight.flip(0)),
+        lambda: layer.bias.data.neg_(),
+        lambda: setattr(layer, "weight", torch.nn.Parameter(layer.weight.half().float() * 2)),
+    ):
+        change()
+        with packed_weights(model):
+            torch.testing.assert_close(layer(hidden), hidden @ layer.weight.T + layer.bias)

@@ -12,9 +12,9 @@ CUT_OUT_STEEPNESS = 8
 
 
 def is_hidden(pixels: np.ndarray, mode: str) -> np.ndarray:
-    """bool (H, W): where the photo is transparent."""
+    """Where `pixels` (..., C) are transparent."""
     if not mode.endswith("A"):
-        return np.zeros(pixels.shape[:2], bool)
+        return np.zeros(pixels.shape[:-1], bool)
     return pixels[..., -1] < FAINTEST * white(pixels.dtype)
 
 

@@ -16,13 +16,13 @@ def to_planes(values: np.ndarray) -> np.ndarray:
 
 
 def spread_planes(planes: np.ndarray, hole: np.ndarray) -> np.ndarray:
-    """`spread` for `planes` (C, H, W)."""
+    """`spread` for `planes` (..., H, W), to which `hole` broadcasts."""
     fixed = planes * ~hole
-    if hole.all() or not hole.any():
+    if (hole.all((-2, -1)) | ~hole.any((-2, -1))).all():
         return fixed
     counts = _block_sums((~hole).astype(np.float32))
     coarse = spread_planes(_block_sums(fixed) / np.maximum(counts, 1), counts == 0)
-    guess = coarse.repeat(2, axis=1).repeat(2, axis=2)[:, : hole.shape[0], : hole.shape[1]]
+    guess = coarse.repeat(2, axis=-1).repeat(2, axis=-2)[..., : hole.shape[-2], : hole.shape[-1]]
     return _relax(fixed + guess * hole, fixed, hole)
 
 
@@ -37,16 +37,16 @@ def _block_sums(planes: np.ndarray) -> np.ndarray:
 
 def _relax(guess: np.ndarray, fixed: np.ndarray, hole: np.ndarray) -> np.ndarray:
     """Average each hole pixel with its four neighbours, repeatedly. Flat slices make each step one quick sweep."""
-    padded, bordered, share = np.zeros((3, len(guess), hole.shape[0] + 2, hole.shape[1] + 2), np.float32)
-    padded[:, 1:-1, 1:-1], bordered[:, 1:-1, 1:-1], share[:, 1:-1, 1:-1] = guess, fixed, hole / np.float32(5)
-    flat, row = padded.ravel(), padded.shape[2]
+    padded, bordered, share = np.zeros((3, *guess.shape[:-2], hole.shape[-2] + 2, hole.shape[-1] + 2), np.float32)
+    padded[..., 1:-1, 1:-1], bordered[..., 1:-1, 1:-1], share[..., 1:-1, 1:-1] = guess, fixed, hole / np.float32(5)
+    flat, row = padded.ravel(), padded.shape[-1]
     total = np.empty_like(flat[row:-row])
     for _ in range(RELAXATIONS):
-        padded[:, 0], padded[:, -1] = padded[:, 1], padded[:, -2]
+        padded[..., 0, :], padded[..., -1, :] = padded[..., 1, :], padded[..., -2, :]
         padded[..., 0], padded[..., -1] = padded[..., 1], padded[..., -2]
         np.add(flat[: -2 * row], flat[2 * row :], out=total)
         for shift in (-1, 0, 1):
             total += flat[row + shift : shift - row]
         total *= share.ravel()[row:-row]
         np.add(total, bordered.ravel()[row:-row], out=flat[row:-row])
-    return padded[:, 1:-1, 1:-1]
+    return padded[..., 1:-1, 1:-1]

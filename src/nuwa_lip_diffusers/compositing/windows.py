@@ -72,7 +72,7 @@ def plan_single(hole: np.ndarray, framing: Framing) -> Window:
 class _Planner:
     def __init__(self, hole: np.ndarray, framing: Framing, smallest: int) -> None:
         self.hole, self.side, self.margin, self.smallest = hole, framing.side, framing.margin, smallest
-        self.close_up = framing.close_up if max(hole.shape) > framing.side else None  # a small photo is seen whole
+        self.close_up = framing.close_up
         # Windows stay inside the photo, unless it is narrower than the smallest window.
         self.largest = max(min(hole.shape), min(max(self.side, smallest), max(hole.shape)))
 

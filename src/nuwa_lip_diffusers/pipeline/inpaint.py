@@ -19,9 +19,10 @@ from ..models import DFVQGANModel, MPS2SModel
 from ..photos import ImageInput, MaskInput, read_masks, read_photos
 from ..sampling import SamplingOptions, graphs_for, release_graphs
 from .arguments import Generators, plan_jobs, require_among, require_counts
-from .filling import EditPlanner, fill_canvases, finish
+from .filling import fill_canvases, finish
 from .outputs import OUTPUT_TYPES, Images, OutputType, black_out_unsafe, convert, resize
 from .painter import Painter
+from .planning import EditPlanner
 from .progress import Callback, ProgressReporter
 from .stable_diffusion import StableDiffusionLookalike, accept_stable_diffusion_calls
 from .strength import check_strength
@@ -133,6 +134,7 @@ class NuwaLipInpaintPipeline(StableDiffusionLookalike, TextReadingMixin, HubPipe
         prompt_embeds: Tensor | None = None,
         negative_prompt_embeds: Tensor | None = None,
         padding_mask_crop: int | None = None,
+        window_size: int | None = None,
         mask_grow: int = 0,
         paste_back: bool = True,
         detail: bool = True,
@@ -167,7 +169,9 @@ class NuwaLipInpaintPipeline(StableDiffusionLookalike, TextReadingMixin, HubPipe
         self._check_components()
         tokens_only, prompting = output_type == "latent", Prompting(**self.config.prompting or {})
         side = self.transformer.config.image_size
-        plan_edit = EditPlanner(side, padding_mask_crop, prompting, strength, paste_back, tokens_only)
+        plan_edit = EditPlanner(
+            side, prompting, window_size, padding_mask_crop, strength, paste_back, detail, tokens_only
+        )
         guidance = dict.fromkeys(Intent, sampling.guidance_scale)
         if guidance_scale is None and prompting.background_guidance is not None:
             mild = min(prompting.background_guidance, sampling.guidance_scale)
@@ -191,6 +195,7 @@ class NuwaLipInpaintPipeline(StableDiffusionLookalike, TextReadingMixin, HubPipe
             painter = Painter(*models, device, graphs, sampling, num_candidates, strength, reach, tokens_only)
             with self.progress_bar(total=self.num_timesteps) as bar:
                 tokens = fill_canvases(jobs, painter, ProgressReporter(self, bar, callback_on_step_end, watched, texts))
+                bar.update(self.num_timesteps - bar.n)  # healing may have left nothing to sample
 
             images: Images
             if tokens_only:

@@ -27,9 +27,9 @@ class Job:
         return self.canvases[0].edit
 
     @property
-    def kind(self) -> tuple[int, int, float]:
+    def kind(self) -> tuple[int, int, int, float]:
         """What the jobs of one batch must share."""
-        return len(self.canvases), len(self.text_states), self.guidance_scale
+        return len(self.canvases), self.edit.side, len(self.text_states), self.guidance_scale
 
     def split(self, size: int) -> list["Job"]:
         """Jobs of at most `size` results each."""

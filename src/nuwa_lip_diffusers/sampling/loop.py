@@ -52,7 +52,7 @@ def default_lookahead(draft: Draft) -> int:
     """As many guesses as cost little beside reading the weights, which every pass does anyway."""
     rows = len(draft.tokens) * draft.texts
     if draft.tokens.device.type == "cpu":
-        return max(4, 24 // rows)
+        return max(4, (32 if draft.texts == 1 else 12) // rows)  # under guidance, few guesses hold
     return max(8, 128 // rows)
 
 

@@ -20,7 +20,7 @@ from .capture import Pool, cloned, copy_into, run_and_capture, shapes_in, tensor
 from .replay_check import ReplayCheck, kernels_suit
 
 MAX_RESIDENT_SAMPLES = 16  # beyond this, the least recently used shapes give their memory back
-MAX_STAGES = 8  # graphs of encoders and decoders; usually 3, or 4 if guidance is switched
+MAX_STAGES = 8  # graphs of encoders and decoders; for each window size 3, or 4 if guidance is switched
 
 
 @dataclass

@@ -1,0 +1,63 @@
+"""Planning a photo's edit: what is healed without the model, and the windows in which the model sees the rest."""
+
+from dataclasses import dataclass
+from itertools import chain
+from numbers import Integral
+
+import numpy as np
+
+from ..compositing import Edit, Framing, Intent, Window, heal, plan_rounds, plan_single
+from ..photos import Photo
+from .strength import SKETCH_BELOW
+from .wording import Prompting, names_a_colour
+
+MOST_REMOVED = 0.5  # of a photo, in small windows: beyond it the detail stage has too little to take from
+
+
+@dataclass(frozen=True)
+class EditPlanner:
+    """The fields are the call's arguments, and the checkpoint's `image_size` and `prompting`."""
+
+    image_size: int
+    prompting: Prompting
+    window_size: int | None
+    margin: int | None
+    strength: float
+    paste_back: bool
+    detail: bool
+    single_window: bool
+
+    def __post_init__(self) -> None:
+        sizes = [size for size in (self.prompting.small_window, self.image_size) if size]
+        if self.window_size is not None and not (isinstance(self.window_size, Integral) and self.window_size in sizes):
+            raise ValueError(f"This model's window_size is {' or '.join(map(str, sizes))}, not {self.window_size!r}.")
+
+    def __call__(self, photo: Photo, hole: np.ndarray, prompt: str | None) -> Edit:
+        """`prompt` is None if only its embedding is known."""
+        sketch = self.strength < SKETCH_BELOW
+        intent = Intent.SUBJECT if sketch or prompt is None else self.prompting.intent(prompt)
+        if self._may_take_shortcuts and intent is Intent.REMOVE:
+            photo, hole = heal(photo, hole)
+        side, rounds = self._windows(hole, intent)
+        return Edit(photo, hole, side, rounds, intent, sketch or names_a_colour(prompt or ""), self.paste_back)
+
+    @property
+    def _may_take_shortcuts(self) -> bool:
+        """Not if the caller chose the windows, or wants to see the model's own work."""
+        unchosen = self.window_size is None and self.margin is None and not self.single_window
+        return unchosen and self.detail and self.paste_back and self.strength == 1
+
+    def _windows(self, hole: np.ndarray, intent: Intent) -> tuple[int, list[list[Window]]]:
+        """The side at which the model sees them, and the rounds."""
+        enlarges = intent is Intent.SUBJECT and max(hole.shape) > self.image_size  # a small photo keeps its scale
+        close_up = self.prompting.close_up if enlarges else None
+        if self._may_take_shortcuts and (small := self.prompting.small_window):
+            rounds = plan_rounds(hole, Framing(small, close_up=close_up))
+            unshrunk = all(window.square.width <= small for window in chain.from_iterable(rounds))
+            # A removal needs only its layout from the model, and the detail stage reads that at about this size.
+            if unshrunk or (intent is Intent.REMOVE and np.count_nonzero(hole) <= MOST_REMOVED * hole.size):
+                return small, rounds
+        framing = Framing(self.window_size or self.image_size, self.margin, close_up)
+        if self.single_window:
+            return framing.side, [[plan_single(hole, framing)]]
+        return framing.side, plan_rounds(hole, framing) if self.strength else []
