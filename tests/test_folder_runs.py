@@ -127,6 +127,7 @@ CHANGES = {
     "weights": ("", lambda: Path("model/vqvae/weights.safetensors").write_text("trained further")),
     **{option: (option, list) for option in ["--seed 2", "--top-k 3", "--mask-grow 1", "--extend 4", "--strength 0.5"]},
     **{option: (option, list) for option in ["--invert-mask", "--strip-metadata", "--no-detail", "--dtype float16"]},
+    "window": ("--window-size 128", list),
 }
 
 

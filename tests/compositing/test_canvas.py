@@ -250,13 +250,10 @@ def test_a_subject_on_a_plain_area_keeps_its_edge_and_loses_its_haze():
     assert result[square].min() > 210 and (result[~ndimage.binary_dilation(square, iterations=7)] == 128).all()
 
 
-def test_a_close_up_frames_the_hole_tightly_unless_the_photo_fits_the_model():
+def test_a_close_up_frames_the_hole_tightly():
     photo, hole = blank(3000, 2000)
     hole[500:660, 500:600] = True
     assert sizes(photo, hole, close_up=0.125) == [[200]] and sizes(photo, hole, close_up=0.125, margin=5) == [[170]]
-    photo, hole = blank(256, 256)
-    hole[100:140, 100:140] = True
-    assert sizes(photo, hole, close_up=0.125) == [[256]]
 
 
 @pytest.mark.parametrize("size", [(64, 48), (500, 375)])

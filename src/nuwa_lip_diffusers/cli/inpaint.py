@@ -26,7 +26,7 @@ TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl")
 PHOTOS_WORTH_COMPILING = 200  # on a GPU, the kernels take some 5 s to compile and save some 25 ms a photo
 PIPELINE_OPTIONS = (
     *("negative_prompt", "guidance_scale", "top_k", "temperature", "num_candidates"),
-    *("padding_mask_crop", "strength", "detail"),
+    *("padding_mask_crop", "window_size", "strength", "detail"),
 )
 
 
@@ -46,6 +46,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--mask-grow", type=number(int, 0), default=0, metavar="PIXELS", help="widen the hole")
     add("--invert-mask", action="store_true", help="repaint what the mask leaves black or transparent")
     add("--padding-mask-crop", type=number(int, 0), metavar="PIXELS", help="the margin of context around a hole")
+    add(
+        "--window-size",
+        type=number(int, 1),
+        metavar="PIXELS",
+        help="the size at which the model sees every hole: 256, or 128 for a quick draft (default: to suit the hole)",
+    )
     add(
         "--strength",
         type=number(float, 0, 1),
