@@ -84,3 +84,12 @@ def test_a_batch_of_both_sizes_and_a_speck_equals_its_single_calls(starter):
     for hole, prompt, result in zip(holes, prompts, together, strict=True):
         [alone] = starter(image, hole, prompt, generator=seeded(0), **options).images
         assert np.abs(alone - result).max() < 3 / 255
+
+
+def test_a_removal_from_a_gradient_runs_no_model_and_restores_it(starter):
+    sky = (np.indices((400, 400)).sum(0)[..., None] * (0.05, 0.08, 0.02) + (80, 120, 200)).round().astype(np.uint8)
+    hole, steps = square(150, 400), []
+    hole[20:26, 20:26] = True
+    options = {"output_type": "photo", "callback_on_step_end": lambda *call: steps.append(call)}
+    for result in starter(sky * ~hole[..., None], hole, num_images_per_prompt=2, **options).images:
+        assert np.abs(result.pixels - sky.astype(int)).max() <= 2 and not steps

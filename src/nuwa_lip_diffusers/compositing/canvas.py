@@ -9,6 +9,7 @@ from ..photos.geometry import Box, bounding_box, box_around, frame_of, only_with
 from ..photos.pixels import to_unit
 from .channels import continue_alpha, is_hidden, is_neutral, match_colours
 from .edit import Edit, Intent
+from .membrane import spread
 from .pasting import enlarge, write, write_matched
 from .seams import Seam
 from .views import View
@@ -40,14 +41,20 @@ class Canvas:
             box = box_around(view.hole, 8)
             self._seams[window] = box, Seam(view.colours[box.slices], view.unknown[box.slices])
 
-    def paste(self, window: Window, decoded: np.ndarray) -> None:
-        """Take the decoder's whole output for a window, float32 (side, side, 3) in [-1, 1]."""
+    def needs_model(self, window: Window) -> bool:
+        if not self.edit.skips_plain:
+            return True
+        self.prepare(window)
+        return not self._seams[window][1].hides_any_background
+
+    def paste(self, window: Window, decoded: np.ndarray | None) -> None:
+        """Take the decoder's whole output for a window, float32 (side, side, 3) in [-1, 1], unless it needs none."""
         self.prepare(window)
         if self.photo is self.edit.photo:
             self.photo = replace(self.photo, pixels=self.photo.pixels.copy())
             self._unfilled = sparse_copy(self._unfilled)
         view = self._views.pop(window)
-        fill = self._colours(view, decoded / 2 + 0.5, self._seams.pop(window, None))
+        fill = self._colours(view, decoded, self._seams.pop(window, None))
         if not self.edit.paste_back:
             for channel, plane in enumerate(fill):
                 write(enlarge(plane, view.shows, view.shows), self.photo.pixels[(*view.shows.slices, channel)], True)
@@ -71,10 +78,13 @@ class Canvas:
     def _asked(self) -> bool:
         return self.edit.intent is not Intent.REMOVE
 
-    def _colours(self, view: View, rgb: np.ndarray, seam: tuple[Box, Seam] | None) -> np.ndarray:
+    def _colours(self, view: View, decoded: np.ndarray | None, seam: tuple[Box, Seam] | None) -> np.ndarray:
         """The fill (C, h, w) at `view.size`, in the photo's colour channels."""
-        grey = self.edit.stays_grey if self._asked else is_neutral(view.colours[~view.unknown][:, :3])
-        fill = match_colours(rgb, view.colours, view.unknown, grey and self.edit.paste_back)
+        if decoded is None:
+            fill = spread(view.colours, view.unknown)
+        else:
+            grey = self.edit.stays_grey if self._asked else is_neutral(view.colours[~view.unknown][:, :3])
+            fill = match_colours(decoded / 2 + 0.5, view.colours, view.unknown, grey and self.edit.paste_back)
         if seam is not None:
             box = seam[0].slices
             fill[box] = seam[1].blend(fill[box], keep_subject=self._asked)

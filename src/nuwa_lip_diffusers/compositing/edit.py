@@ -34,6 +34,7 @@ class Edit:
     intent: Intent = Intent.REMOVE
     wants_colour: bool = False  # even in a black-and-white photo
     paste_back: bool = True  # False replaces whole windows
+    skips_plain: bool = False  # a hole in a plain area is filled without the model
 
     @cached_property
     def stays_grey(self) -> bool:

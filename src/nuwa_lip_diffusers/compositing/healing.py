@@ -21,8 +21,7 @@ from .channels import is_hidden
 from .membrane import spread_planes
 
 # For each size of piece in pixels, how uneven the membrane may be before the model knows better than a patch.
-TOLERANCES = {16: math.inf, 24: 12 / 255, 48: 3 / 255}
-TEXTURE_HIDES = 0.3  # the share of a patch's steps from pixel to pixel that is added to the tolerance
+TOLERANCES = {16: math.inf, 24: 5 / 255, 32: 4 / 255, 48: 2.5 / 255}
 TILE, REGION = 2, 5  # the sides of what is compared and of what is searched, in pieces
 PIXELS_AT_ONCE = 2**18  # of regions; more would leave the processor's cache
 KEPT_COLOUR = 0.3  # the share of a patch's mean error that counts, since the membrane removes it
@@ -73,11 +72,18 @@ def _heal_pieces(
     )
     membrane = spread_planes(guess - source, ~(usable[tile] & sound))
 
-    texture = np.abs(np.diff(source, axis=3, prepend=source[..., :1])).mean((1, 2, 3), where=own)
-    fits = membrane.std((2, 3), where=own).max(1) <= TOLERANCES[pieces.size] + TEXTURE_HIDES * texture
+    fits = membrane.std((2, 3), where=own).max(1) <= TOLERANCES[pieces.size] + _texture(source)
     fits &= np.isfinite(costs.min((1, 2))) & ~hidden[tile].any((1, 2, 3))  # a cut-out's outline needs more care
     own &= fits[:, None, None, None]
     return (rows[own], columns[own]), np.moveaxis(source + membrane, 1, 3)[own[:, 0]]
+
+
+def _texture(patches: np.ndarray) -> np.ndarray:
+    """(pieces,): the usual step in the smoothest direction. Gravel hides a misfit, but edges and stripes show it."""
+    grid = patches[..., ::3, ::3]
+    own, right, below, across = grid[..., :-1, :-1], grid[..., :-1, 1:], grid[..., 1:, :-1], grid[..., 1:, 1:]
+    steps = np.abs([own - right, own - below, own - across, right - below])
+    return np.median(steps, axis=(2, 3, 4)).min(0)
 
 
 def _costs(region: Tensor, usable: Tensor, tile: Tensor, weights: Tensor, needed: Tensor) -> Tensor:

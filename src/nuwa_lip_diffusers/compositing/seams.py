@@ -13,6 +13,7 @@ from .membrane import spread_planes, to_planes
 FADE = (6, 30)  # beside a plain area, the fill's background fades in between these depths, in the model's pixels
 PLAIN = 1 / 255  # an area is plain if, grain apart, it bends by less than about this
 STRONGEST_GRAIN = 6 / 255  # more is texture
+NEGLIGIBLE = 0.03  # a share of the fill that would not show
 STANDS_OUT = (10 / 255, 28 / 255)  # from the membrane: less is background, and more is what was asked for
 
 
@@ -32,6 +33,10 @@ class Seam:
         holes, count = ndimage.label(ndimage.maximum_filter(hole, 3))
         roughest = ndimage.maximum(roughness * ~hole, holes, np.arange(count + 1)).astype(np.float32)
         self.faded = np.maximum(near_plain, _plainness(roughest / 2)[holes])
+
+    @property
+    def hides_any_background(self) -> bool:
+        return bool(self.has_edge and self.faded[self.hole].min() > 1 - NEGLIGIBLE)
 
     def blend(self, fill: np.ndarray, keep_subject: bool) -> np.ndarray:
         """`fill` (H, W, C) in [0, 1], made to continue the photo. With `keep_subject`, what stands out never fades."""

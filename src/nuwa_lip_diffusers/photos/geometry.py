@@ -1,7 +1,6 @@
 """Boxes, and scaling that keeps a hole and its surroundings apart."""
 
 import math
-from collections.abc import Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -85,14 +84,14 @@ def sparse_copy(hole: np.ndarray) -> np.ndarray:
     return only_within(hole, box, frame_of(hole)) if box else np.zeros(hole.shape, bool)
 
 
-def _footprints(old: int, new: int) -> Iterator[tuple[slice, np.ndarray]]:
+def _footprints(old: int, new: int) -> list[tuple[slice, np.ndarray]]:
     """For each new pixel, the old pixels under it and their weights: an area average, or linear when enlarging."""
-    reach = max(old / new, 1) / 2
-    for index in range(new):
-        centre = (index + 0.5) * old / new
-        low, high = max(centre - reach, 0), min(centre + reach, old)
-        start, stop = math.floor(low + 1e-6), math.ceil(high - 1e-6)
-        yield slice(start, stop), (np.diff(np.arange(start, stop + 1).clip(low, high)) / (high - low)).astype("f4")
+    reach, centres = max(old / new, 1) / 2, (np.arange(new)[:, None] + 0.5) * old / new
+    low, high = np.maximum(centres - reach, 0), np.minimum(centres + reach, old)
+    starts, stops = np.floor(low + 1e-6).astype(int), np.ceil(high - 1e-6).astype(int)
+    weights = (np.diff((starts + np.arange((stops - starts).max() + 1)).clip(low, high)) / (high - low)).astype("f4")
+    spans = zip(starts.ravel().tolist(), stops.ravel().tolist(), weights, strict=True)
+    return [(slice(start, stop), row[: stop - start]) for start, stop, row in spans]
 
 
 def resample(pixels: np.ndarray, size: tuple[int, int]) -> np.ndarray:

@@ -36,10 +36,11 @@ class EditPlanner:
         """`prompt` is None if only its embedding is known."""
         sketch = self.strength < SKETCH_BELOW
         intent = Intent.SUBJECT if sketch or prompt is None else self.prompting.intent(prompt)
-        if self._may_take_shortcuts and intent is Intent.REMOVE:
+        if model_is_optional := self._may_take_shortcuts and intent is Intent.REMOVE:
             photo, hole = heal(photo, hole)
         side, rounds = self._windows(hole, intent)
-        return Edit(photo, hole, side, rounds, intent, sketch or names_a_colour(prompt or ""), self.paste_back)
+        wants_colour = sketch or names_a_colour(prompt or "")
+        return Edit(photo, hole, side, rounds, intent, wants_colour, self.paste_back, skips_plain=model_is_optional)
 
     @property
     def _may_take_shortcuts(self) -> bool:
