@@ -9,6 +9,7 @@ from skimage import data
 from nuwa_lip_diffusers.compositing import Edit, Framing, Intent, plan_rounds
 from nuwa_lip_diffusers.compositing.detail import add_detail, poisson, stage
 from nuwa_lip_diffusers.compositing.detail.patches import Grid, read_patches
+from nuwa_lip_diffusers.compositing.detail.pyramid import double
 from nuwa_lip_diffusers.evaluation.scorers import seam_step
 from nuwa_lip_diffusers.photos import Photo, read_photo
 
@@ -164,3 +165,9 @@ def test_slopes_are_integrated_as_a_direct_solver_does():
     change = poisson.integrate(poisson.slopes_of(source), guide, torch.from_numpy(hole)) - guide
     np.testing.assert_allclose(change[0].numpy()[hole], np.linalg.lstsq(system, wanted)[0], atol=1e-3)
     assert not change[0].numpy()[~hole].any()
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 1), (3, 1, 5), (4, 7, 2), (3, 10, 13)])
+def test_doubling_is_torchs_bilinear_enlargement(shape):
+    image = torch.rand(shape, generator=torch.Generator().manual_seed(0))
+    torch.testing.assert_close(double(image), torch.nn.functional.interpolate(image[None], None, 2, "bilinear")[0])
