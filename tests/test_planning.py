@@ -44,6 +44,14 @@ def test_only_a_removal_loses_resolution_to_a_small_window(length, prompt, side,
     assert planned(length, prompt, side) == expected
 
 
+def test_a_subject_in_two_strokes_stays_one_subject():
+    hole = square(150, 800)
+    hole[:, 390:410] = hole[:370] = hole[430:] = False
+    plan = EditPlanner(256, Prompting(close_up=0.125, small_window=128), **DEFAULTS, single_window=False)
+    [[window]] = plan(Photo(photo(0, 800), "RGB"), hole, "a dog").rounds
+    assert window.core.width == 150
+
+
 @pytest.mark.parametrize(
     "option",
     [

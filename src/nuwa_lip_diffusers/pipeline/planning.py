@@ -1,6 +1,6 @@
 """Planning a photo's edit: what is healed without the model, and the windows in which the model sees the rest."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from numbers import Integral
 
@@ -52,13 +52,18 @@ class EditPlanner:
         """The side at which the model sees them, and the rounds."""
         enlarges = intent is Intent.SUBJECT and max(hole.shape) > self.image_size  # a small photo keeps its scale
         close_up = self.prompting.close_up if enlarges else None
-        if self._may_take_shortcuts and (small := self.prompting.small_window):
-            rounds = plan_rounds(hole, Framing(small, close_up=close_up))
-            unshrunk = all(window.square.width <= small for window in chain.from_iterable(rounds))
-            # A removal needs only its layout from the model, and the detail stage reads that at about this size.
-            if unshrunk or (intent is Intent.REMOVE and np.count_nonzero(hole) <= MOST_REMOVED * hole.size):
-                return small, rounds
         framing = Framing(self.window_size or self.image_size, self.margin, close_up)
         if self.single_window:
             return framing.side, [[plan_single(hole, framing)]]
-        return framing.side, plan_rounds(hole, framing) if self.strength else []
+        if not (self._may_take_shortcuts and (small := self.prompting.small_window)):
+            return framing.side, plan_rounds(hole, framing) if self.strength else []
+        in_small = plan_rounds(hole, replace(framing, side=small))
+        # A removal needs only its layout from the model, and the detail stage reads that at about this size.
+        if intent is Intent.REMOVE and np.count_nonzero(hole) <= MOST_REMOVED * hole.size:
+            return small, in_small
+        # Anything else must lose no resolution, nor be cut up: each window would draw a subject of its own.
+        in_whole = plan_rounds(hole, framing)
+        unshrunk = {window.core for window in chain.from_iterable(in_small) if window.square.width <= small}
+        if unshrunk == {window.core for window in chain.from_iterable(in_whole)}:
+            return small, in_small
+        return framing.side, in_whole
