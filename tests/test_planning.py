@@ -34,8 +34,8 @@ def planned(length, prompt="", side=800, small_window=128, **options):
         (600, "", 800, (256, [800])),
         (8, "sky", 800, (128, [128])),
         (120, "sky", 800, (256, [256])),
-        (96, "a dog", 800, (128, [120])),
-        (112, "a dog", 800, (256, [140])),
+        (24, "a dog", 800, (128, [32])),
+        (96, "a dog", 800, (256, [120])),
         (32, "a dog", 256, (128, [128])),
         (152, "a dog", 256, (256, [256])),
     ],
@@ -45,10 +45,10 @@ def test_only_a_removal_loses_resolution_to_a_small_window(length, prompt, side,
 
 
 def test_a_subject_in_two_strokes_stays_one_subject():
-    hole = square(150, 800)
-    hole[:, 390:410] = hole[:370] = hole[430:] = False
+    hole = square(150, 256)
+    hole[:, 118:138] = hole[:100] = hole[160:] = False
     plan = EditPlanner(256, Prompting(close_up=0.125, small_window=128), **DEFAULTS, single_window=False)
-    [[window]] = plan(Photo(photo(0, 800), "RGB"), hole, "a dog").rounds
+    [[window]] = plan(Photo(photo(0, 256), "RGB"), hole, "a dog").rounds
     assert window.core.width == 150
 
 

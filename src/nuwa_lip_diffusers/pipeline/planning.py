@@ -8,6 +8,7 @@ import numpy as np
 
 from ..compositing import Edit, Framing, Intent, Window, heal, plan_rounds, plan_single
 from ..photos import Photo
+from ..photos.geometry import Box
 from .strength import SKETCH_BELOW
 from .wording import Prompting, names_a_colour
 
@@ -61,9 +62,13 @@ class EditPlanner:
         # A removal needs only its layout from the model, and the detail stage reads that at about this size.
         if intent is Intent.REMOVE and np.count_nonzero(hole) <= MOST_REMOVED * hole.size:
             return small, in_small
-        # Anything else must lose no resolution, nor be cut up: each window would draw a subject of its own.
+        # Anything else is drawn worse on fewer cells, and cut up it would be drawn once in each window.
         in_whole = plan_rounds(hole, framing)
-        unshrunk = {window.core for window in chain.from_iterable(in_small) if window.square.width <= small}
-        if unshrunk == {window.core for window in chain.from_iterable(in_whole)}:
+        if _scales(in_small, small) == _scales(in_whole, framing.side):
             return small, in_small
         return framing.side, in_whole
+
+
+def _scales(rounds: list[list[Window]], side: int) -> dict[Box, float]:
+    """How much each part of the hole is enlarged for the model."""
+    return {window.core: side / window.square.width for window in chain.from_iterable(rounds)}
