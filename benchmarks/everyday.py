@@ -16,8 +16,18 @@ import files
 import numpy as np
 import peers
 import torch
-from files import HEIGHT, WIDTH, Row, in_turn, twelve_megapixels
-from harness import box_mask, hardware, photos, published_size, seconds
+from harness import (
+    HEIGHT,
+    WIDTH,
+    Row,
+    box_mask,
+    in_turn,
+    photos,
+    print_table,
+    published_size,
+    seconds,
+    twelve_megapixels,
+)
 from PIL import Image, ImageDraw
 from speed import HOLE_CELLS, worst_case_seconds
 
@@ -128,12 +138,7 @@ def main() -> int:
     arguments = parser.parse_args()
     pipe = load_pipeline()
     pipe.set_progress_bar_config(disable=True)
-    print(f"{hardware(pipe.device)}\n\n| | Measured | Baseline | Target |\n|---|---|---|---|")
-    met = True
-    for row in measure(pipe, arguments.photos, arguments.limit):
-        print(row, flush=True)
-        met &= row.met
-    return 0 if met else 1
+    return print_table(measure(pipe, arguments.photos, arguments.limit), pipe.device)
 
 
 if __name__ == "__main__":

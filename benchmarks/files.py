@@ -5,7 +5,6 @@ python benchmarks/files.py PHOTO...    real photos, such as those that photograp
 
 import argparse
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -14,60 +13,22 @@ from contextlib import redirect_stderr, redirect_stdout
 from functools import partial
 from io import StringIO
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import torch
-from harness import hardware, seconds
+from harness import HEIGHT, WIDTH, Row, in_turn, print_table, seconds, twelve_megapixels
 from PIL import Image
 
 from nuwa_lip_diffusers import Photo, cli
 from nuwa_lip_diffusers.models.devices import best_device
-from nuwa_lip_diffusers.photos import read_photo
 from nuwa_lip_diffusers.pipeline.loading import load_pipeline
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 PROMPT = "a blue sky"
-WIDTH, HEIGHT = 4000, 3000
 PNG_TIME, PNG_SIZE = 0.6 / 2.45, 1.15  # of Pillow's, which took 2.45 s where the target of 0.6 s was set
 START_ALLOWANCE = 1.0  # seconds
 # What any pipeline of diffusers with a CLIP text encoder has to import.
 LIBRARY_CLASSES = "from diffusers import DiffusionPipeline; from transformers import CLIPTextModel"
-
-
-class Row(NamedTuple):
-    job: str
-    value: float
-    unit: str
-    baseline_name: str
-    baseline: float
-    most: float | None  # the target for `ratio`
-
-    @property
-    def ratio(self) -> float:
-        return self.value / self.baseline
-
-    @property
-    def met(self) -> bool:
-        return self.most is None or self.ratio <= self.most
-
-    def __str__(self) -> str:
-        """Four cells of Markdown: the job, the measurement, the baseline and the target."""
-        target = "" if self.most is None else f"at most {self.most:.2f}x: {'met' if self.met else 'SHORT'}"
-        baseline = f"{self.ratio:.2f}x {self.baseline_name} ({self.baseline:.3g} {self.unit})"
-        return f"| {self.job} | {self.value:.3g} {self.unit} | {baseline} | {target} |"
-
-
-def twelve_megapixels(path: Path) -> np.ndarray:
-    """Cut or mirrored to size: scaling would change how well it compresses."""
-    pixels = read_photo(path).to_rgb()[:HEIGHT, :WIDTH]
-    return np.pad(pixels, ((0, HEIGHT - pixels.shape[0]), (0, WIDTH - pixels.shape[1]), (0, 0)), "reflect")
-
-
-def in_turn(jobs: Sequence[Callable[[], object]], rounds: int) -> list[float]:
-    """Each job's median seconds. They alternate, so that a slow spell of the machine falls on all."""
-    times = [[seconds(job, repeats=1, warm_up=False) for job in jobs] for _ in range(rounds)]
-    return [statistics.median(column) for column in zip(*times, strict=True)]
 
 
 def png_rows(photos: Sequence[Path], folder: Path) -> Iterator[Row]:
@@ -146,12 +107,7 @@ def main() -> int:
     parser.add_argument("photos", type=Path, nargs="+", metavar="PHOTO")
     parser.add_argument("--rounds", type=int, default=3, help="of starting the command (default: 3)")
     arguments = parser.parse_args()
-    print(f"{hardware(best_device())}\n\n| | Measured | Baseline | Target |\n|---|---|---|---|")
-    met = True
-    for row in measure(arguments.photos, arguments.rounds):
-        print(row, flush=True)
-        met &= row.met
-    return 0 if met else 1
+    return print_table(measure(arguments.photos, arguments.rounds), best_device())
 
 
 if __name__ == "__main__":

@@ -6,7 +6,6 @@ A GPU runs everything by default. A CPU runs the starter, and the rest on reques
 import argparse
 import os
 import resource
-import shutil
 import statistics
 import subprocess
 import sys
@@ -198,16 +197,6 @@ def report_first_use() -> None:
         script = "import speed; print(speed.first_call_seconds(speed.load_pipeline()))"
         printed = subprocess.check_output([sys.executable, "-c", script], cwd=Path(__file__).parent)
         row("Starter: the first call of a later process", float(printed), "s", "with the kernels cached")
-    photo, prompt = photos()[0]
-    with tempfile.TemporaryDirectory() as folder:
-        photo.save(Path(folder, "photo.png"))
-        box_mask().save(Path(folder, "mask.png"))
-        program = shutil.which("nuwa-lip") or str(Path(sys.executable).with_name("nuwa-lip"))
-        command = [program, "inpaint", "photo.png", "mask.png", prompt]
-        outputs = (["-o", f"{index}.png"] for index in range(3))
-        run = partial(subprocess.run, cwd=folder, check=True, capture_output=True)
-        cold = seconds(lambda: run(command + next(outputs)), 1 if ON_GPU else 3, False)
-    row("Starter: `nuwa-lip inpaint`, a new process", cold, "s", "nothing is compiled")
 
 
 def report_published(starter: NuwaLipInpaintPipeline) -> tuple[float, float | None]:

@@ -2,7 +2,10 @@
 
 from bisect import bisect_left
 from collections.abc import Callable
+from contextlib import nullcontext
 from itertools import pairwise
+
+import torch
 
 from ..models import MPS2SModel
 from ..models.linear import packed_weights
@@ -27,6 +30,8 @@ def sample_tokens(
     """
     widest = min(MAX_WIDTH, draft.tokens[0].numel())
     lookahead = min(lookahead or default_lookahead(draft), widest)
+    # It spares each small operation some bookkeeping, but weights that a hook moved in it could never be trained.
+    unrecorded = nullcontext if model.has_hooks() else torch.inference_mode
 
     with graphs.replayer(model, draft) if graphs else packed_weights(model) as replayer:
         holes = [hole.nonzero()[:, 0].tolist() for hole in draft.cell_mask.flatten(1).cpu()]
@@ -36,7 +41,8 @@ def sample_tokens(
             gap = min(hole[0] - cursor for cursor, hole in ahead)  # known cells, which pass in one chunk
             if replayer is None:
                 width = min(_up_to_last_guess(ahead, gap + lookahead), widest)
-                draft.advance(model, width, horizon=max(cursors) + width)
+                with unrecorded():
+                    draft.advance(model, width, horizon=max(cursors) + width)
             elif gap >= lookahead:  # These few widths serve every mask, so each is captured once.
                 width = min(SHORT_RUN, widest) if gap < SHORT_RUN else widest
                 replayer.advance(model, width, passes=max(1, gap // width))
