@@ -145,6 +145,7 @@ class MPS2SModel(StagedModel, PeftAdapterMixin):
             cache: KeyValueCache | None = None,
             horizon: int | None = None,
             *,
+            layer_outputs: list[Tensor] | None = None,
             stage: Literal["decode"],
         ) -> Tensor: ...
         @overload
@@ -253,6 +254,7 @@ class MPS2SModel(StagedModel, PeftAdapterMixin):
         slots: Tensor | None = None,
         cache: KeyValueCache | None = None,
         horizon: int | None = None,
+        layer_outputs: list[Tensor] | None = None,  # gains each layer's (rows, width, dim), for losses on them
     ) -> Tensor:
         side = tokens.shape[-1]
         if slots is None:
@@ -289,6 +291,8 @@ class MPS2SModel(StagedModel, PeftAdapterMixin):
             self.decoder, self.is_nearby, caches, context.keys_values, strict=True
         ):
             hidden = self._run_layer(block, hidden, biases[int(nearby)], stored, memory, memory_bias)
+            if layer_outputs is not None:
+                layer_outputs.append(hidden)
         return self.to_logits(self.norm_out(hidden)).float()
 
     def _embed_tokens(self, tokens: Tensor) -> Tensor:
