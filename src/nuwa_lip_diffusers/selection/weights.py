@@ -30,6 +30,6 @@ def fetch_weights(source: str | os.PathLike[str]) -> Path:
         return find_weights(source) or Path(snapshot_download(str(source), allow_patterns=FILES, tqdm_class=tqdm))
     except LocalEntryNotFoundError as error:
         raise OSError(
-            f"selecting needs the model {source}, which cannot be downloaded now; "
+            f"this needs the model {source}, which cannot be downloaded now; "
             f"go online once, or copy it here with: hf download {source}"
         ) from error
