@@ -25,3 +25,10 @@ def test_every_shape_is_seeded_and_fits_any_frame(name, size):
 def test_an_area_is_a_share(draw, area):
     with pytest.raises(ValueError, match="share"):
         draw(np.random.default_rng(0), (8, 8), area)
+
+
+def test_parts_are_boxes_of_a_tenth_to_three_tenths_that_add_up():
+    rng = np.random.default_rng(0)
+    alone = [SHAPES["parts"](rng, (64, 64), 0.01).mean() for _ in range(100)]
+    assert (min(alone), max(alone)) == pytest.approx((0.1, 0.3), abs=0.015)
+    assert np.mean([SHAPES["parts"](rng, (64, 64), 0.6).mean() for _ in range(100)]) == pytest.approx(0.6, abs=0.02)

@@ -6,6 +6,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 Shape = tuple[int, int]  # an array's: height, width
+PART_AREAS = (0.1, 0.3)
 
 
 def box_mask(rng: np.random.Generator, shape: Shape, area: float) -> np.ndarray:
@@ -63,6 +64,29 @@ def scattered_mask(rng: np.random.Generator, shape: Shape, area: float) -> np.nd
     return np.any([(box_mask, ellipse_mask)[rng.integers(2)](rng, shape, each) for _ in range(3)], axis=0)
 
 
+def parts_mask(rng: np.random.Generator, shape: Shape, area: float) -> np.ndarray:
+    """Boxes of 10 to 30% each, as many as come closest to `area` together. They may overlap."""
+    _check_area(area)
+    unions = [box_mask(rng, shape, rng.uniform(*PART_AREAS))]
+    while unions[-1].mean() < min(area, 0.95):  # boxes would take long to find the last corners
+        unions.append(unions[-1] | box_mask(rng, shape, rng.uniform(*PART_AREAS)))
+    return min(unions[-2:], key=lambda union: abs(union.mean() - area))
+
+
+def specks_mask(rng: np.random.Generator, shape: Shape, area: float) -> np.ndarray:
+    """Up to eight dots, like dust. They are small whatever `area` is."""
+    return np.any([ellipse_mask(rng, shape, 10 ** rng.uniform(-3.3, -2)) for _ in range(rng.integers(1, 9))], axis=0)
+
+
+def wires_mask(rng: np.random.Generator, shape: Shape, area: float) -> np.ndarray:
+    """Up to three straight lines across the frame. They are thin whatever `area` is."""
+    canvas = Image.new("1", shape[::-1])
+    for _ in range(rng.integers(1, 4)):
+        ends = np.stack([(0, 1), rng.random(2)], axis=1)[:, rng.permutation(2)] * (np.array(shape[::-1]) - 1)
+        ImageDraw.Draw(canvas).line(ends.ravel().tolist(), 1, 1 + round(rng.uniform(0.005, 0.03) * min(shape)))
+    return np.array(canvas)
+
+
 def border_mask(rng: np.random.Generator, shape: Shape, area: float) -> np.ndarray:
     """All but a rectangle, as in outpainting."""
     return ~box_mask(rng, shape, 1 - area)
@@ -79,6 +103,9 @@ SHAPES: dict[str, Callable[[np.random.Generator, Shape, float], np.ndarray]] = {
     "ellipse": ellipse_mask,
     "blob": blob_mask,
     "scattered": scattered_mask,
+    "parts": parts_mask,
+    "specks": specks_mask,
+    "wires": wires_mask,
     "border": border_mask,
     "whole": whole_mask,
 }
