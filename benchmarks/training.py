@@ -1,9 +1,9 @@
-"""Photos a second and peak memory of one training preset, with the decoding of the photos included.
+"""Samples a second and peak memory of one training preset, with decoding, labelling and tokenising included.
 
     python benchmarks/training.py transformer starter
 
 On a CUDA GPU the exit status tells whether the preset meets its target. The weights are fresh, and without `--data` the
-photos are noise; neither changes the work of a step.
+photos are noise. Give real ones for `transformer starter`: how many CLIP has to name depends on them.
 """
 
 import argparse
@@ -29,13 +29,15 @@ from nuwa_lip_diffusers import STARTER, DFVQGANModel, MPS2SModel, NuwaLipInpaint
 from nuwa_lip_diffusers.data import open_dataset
 from nuwa_lip_diffusers.training import choose_recipe, start_transformer, start_vqgan
 from nuwa_lip_diffusers.training.feed import Cursor, Feed
+from nuwa_lip_diffusers.training.lessons import ROUND
 from nuwa_lip_diffusers.training.lineage import Lineage
 from nuwa_lip_diffusers.training.samples import Batch, Sampler
+from nuwa_lip_diffusers.training.selection import Selection
 from nuwa_lip_diffusers.training.trainer import Trainer, new_accelerator
 from nuwa_lip_diffusers.training.transformer import TransformerTask
 
-FIRST_RECIPE = {"vqgan": (262, "H200"), "transformer": (850, "H100")}  # photos a second when the first starter was made
-SPEED_TARGET = 1.5
+# Samples a second: when the starter was made, on which card, and the target.
+STARTER_SPEEDS = {"vqgan": (262, "H200", 393), "transformer": (2060, "H100", 2500)}
 MEMORY_TARGET_GB = 80
 
 
@@ -44,7 +46,7 @@ def parse_arguments(on_cuda: bool) -> argparse.Namespace:
     parser.add_argument("kind", choices=["vqgan", "transformer"])
     parser.add_argument("preset", choices=["fine-tune", "starter", "paper"])
     parser.add_argument("--data")
-    parser.add_argument("--steps", type=int, default=60 if on_cuda else 4)
+    parser.add_argument("--steps", type=int, default=96 if on_cuda else 4)
     parser.add_argument("--batch-size", type=int)
     parser.add_argument("--lora-rank", type=int)
     parser.add_argument("--mixed-precision", choices=["no", "bf16", "fp16"])
@@ -69,7 +71,7 @@ def write_photos(folder: Path) -> Path:
 
 
 def measure(arguments: argparse.Namespace, scratch: Path) -> float:
-    """Photos a second. A step is one pass here, since further passes need no more memory."""
+    """Samples a second. A step is one pass here, since further passes need no more memory."""
     changes = {"max_steps": arguments.steps, "batch_size": arguments.batch_size, "lora_rank": arguments.lora_rank}
     accelerator = new_accelerator(arguments.mixed_precision)
     device, is_paper = accelerator.device, arguments.preset == "paper"
@@ -80,17 +82,25 @@ def measure(arguments: argparse.Namespace, scratch: Path) -> float:
         if is_paper:
             DFVQGANModel().save_pretrained(scratch / "vqvae")
         task = start_transformer(recipe, arguments.preset, vqvae=str(scratch / "vqvae") if is_paper else None)
-    trainer = Trainer(task, accelerator, checkpointing=is_paper, compiled=arguments.compile)
     data = open_dataset(arguments.data or write_photos(scratch / "photos"))
     feed = Feed(data, (), Sampler(recipe, task.side, task.tokenize))
-    steps = feed.steps(Cursor(), arguments.workers, device.type == "cuda")
+    photos = Selection.of(data, None)
+    task.begin(photos, feed.sampler(photos.examples[:4], 0)[0], device)
+    trainer = Trainer(task, accelerator, checkpointing=is_paper, compiled=arguments.compile)
+    lessons = task.lessons(feed, Cursor(), 0, device, arguments.workers)
+
+    def step() -> torch.Tensor:
+        with accelerator.autocast():
+            batches = next(lessons).batches
+        return trainer.step(*batches)["loss"]
 
     for trainer.steps_done in (0, arguments.steps - 1):  # warm up both ends of the run: the critic joins half way
-        trainer.step(next(steps).batch)["loss"].item()
-    for _ in range(2 * arguments.workers):  # what the workers prepared meanwhile would flatter the figure
-        next(steps)
+        step().item()
+    # What the workers prepared meanwhile would flatter the figure, and so would a round that is labelled already.
+    for _ in range((2 * arguments.workers // ROUND + 1) * ROUND * recipe.reuse - 2 if device.type == "cuda" else 0):
+        step()
     trainer.steps_done, started = 0, time.perf_counter()
-    losses = [trainer.step(next(steps).batch)["loss"] for _ in range(arguments.steps)]
+    losses = [step() for _ in range(arguments.steps)]
     print(f"{arguments.steps} steps of {recipe.batch_size}, last loss {losses[-1].item():.3f}")
     return arguments.steps * recipe.batch_size / (time.perf_counter() - started)
 
@@ -144,14 +154,14 @@ def main() -> int:
         speed = measure(arguments, Path(scratch))
     if not on_cuda:
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e9 if sys.platform == "darwin" else 1e9 / 1024)
-        print(f"{speed:.2f} photos a second, peak {peak:.1f} GB of process memory; the targets need a CUDA GPU")
+        print(f"{speed:.2f} samples a second, peak {peak:.1f} GB of process memory; the targets need a CUDA GPU")
         return 0
     peak = torch.cuda.max_memory_reserved() / 1e9
-    print(f"{torch.cuda.get_device_name()}: {speed:.0f} photos a second, peak {peak:.1f} GB")
+    print(f"{torch.cuda.get_device_name()}: {speed:.0f} samples a second, peak {peak:.1f} GB")
     if arguments.preset == "starter":
-        first, card = FIRST_RECIPE[arguments.kind]
-        print(f"{speed / first:.2f} times the first recipe's {first} on an {card}; the target is {SPEED_TARGET}")
-        return int(speed < SPEED_TARGET * first)
+        first, card, target = STARTER_SPEEDS[arguments.kind]
+        print(f"The starter was made at {first} on an {card}; the target is {target}")
+        return int(speed < target)
     return int(peak > MEMORY_TARGET_GB)
 
 

@@ -1,7 +1,9 @@
 import pytest
 import torch
 from accelerate.state import AcceleratorState
-from training.small_runs import write_photos, write_pipeline
+from training.small_runs import small_dino, small_namer, write_photos, write_pipeline
+
+from nuwa_lip_diffusers.training.labelling import Labeller
 
 
 @pytest.fixture(autouse=True)
@@ -15,6 +17,13 @@ def fresh_accelerator(request, monkeypatch):
     yield
     torch.set_num_threads(threads)
     AcceleratorState._reset_state(reset_partial_state=True)
+
+
+@pytest.fixture
+def small_labellers(monkeypatch):
+    """Random weights, so that nothing is downloaded."""
+    monkeypatch.setattr(Labeller, "dino", small_dino())
+    monkeypatch.setattr(Labeller, "namer", small_namer())
 
 
 @pytest.fixture(scope="session")

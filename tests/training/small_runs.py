@@ -5,6 +5,7 @@ import os
 import signal
 import socket
 import tarfile
+from functools import cache
 from pathlib import Path
 from unittest import mock
 
@@ -12,16 +13,18 @@ import numpy as np
 import torch
 from accelerate import DistributedType, FullyShardedDataParallelPlugin
 from PIL import Image
-from transformers import CLIPTextConfig, CLIPTextModel, CLIPTokenizer
+from transformers import CLIPConfig, CLIPModel, CLIPTextConfig, CLIPTextModel, CLIPTokenizer, Dinov2Config, Dinov2Model
 
-from nuwa_lip_diffusers import DFVQGANModel, MPS2SModel, NuwaLipInpaintPipeline
+from nuwa_lip_diffusers import STARTER, DFVQGANModel, MPS2SModel, NuwaLipInpaintPipeline
 from nuwa_lip_diffusers.data import open_dataset
 from nuwa_lip_diffusers.models.lpips import LPIPS
 from nuwa_lip_diffusers.training import RunOptions, choose_recipe, start, train
+from nuwa_lip_diffusers.training.labellers import Dino, Namer
 from nuwa_lip_diffusers.training.samples import Sampler
 from nuwa_lip_diffusers.training.trainer import new_accelerator
 
 SIDE = 32
+TINY = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 1}
 
 
 def small_lpips():
@@ -31,6 +34,28 @@ def small_lpips():
         lpips = LPIPS(((8,),))
     lpips.features[1] = torch.nn.Softplus()
     return lpips
+
+
+@cache
+def small_dino():
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        return Dino(Dinov2Model(Dinov2Config(**TINY, image_size=SIDE, patch_size=2, initializer_range=0.3)))
+
+
+@cache
+def small_clip():
+    text = TINY | {"vocab_size": 4096, "bos_token_id": 4094, "eos_token_id": 4095, "intermediate_size": 16}
+    vision = TINY | {"image_size": 8, "patch_size": 4, "intermediate_size": 16}
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        clip = CLIPModel(CLIPConfig(text_config=text, vision_config=vision, projection_dim=8)).eval()
+    return clip, CLIPTokenizer.from_pretrained(STARTER, subfolder="tokenizer")
+
+
+@cache
+def small_namer():
+    return Namer(*small_clip())
 
 
 def write_pipeline(folder, tokenizer, dropout=0.0):
@@ -80,15 +105,24 @@ def write_shards(photos, folder):
 
 def new_task(kind, model, vqvae=None, **changes):
     """With the starter's recipe, which has every feature switched on."""
-    recipe = choose_recipe(kind, "starter", **{"max_steps": 6, "batch_size": 4} | changes)
+    short = {"max_steps": 6, "batch_size": 4} | ({"full_size_every": 2} if kind == "transformer" else {})
+    recipe = choose_recipe(kind, "starter", **short | changes)
     if kind == "transformer":
-        return start.start_transformer(recipe, "starter", str(model), vqvae)
+        task = start.start_transformer(recipe, "starter", str(model), vqvae)
+        task.labeller.dino, task.labeller.namer = small_dino(), small_namer()
+        return task
     with mock.patch.object(start, "load_lpips", small_lpips):
         return start.start_vqgan(recipe, "starter", str(model))
 
 
-def first_batch(task, photos, count=4):
+def first_crops(task, photos, count=4):
     return Sampler(task.recipe, task.side, task.tokenize)(list(open_dataset(photos))[:count], 0)[0]
+
+
+def first_lesson(task, photos, count=4):
+    """A batch for each size of sample."""
+    task.begin(None, first_crops(task, photos), torch.device("cpu"))
+    return task.label(first_crops(task, photos, count))
 
 
 def run(kind, model, photos, output, options=None, accelerator=None, **changes):

@@ -17,11 +17,12 @@ from nuwa_lip_diffusers.data import open_dataset
 from nuwa_lip_diffusers.sampling.cuda import hardware
 from nuwa_lip_diffusers.training import choose_recipe, feed, start, trainer
 from nuwa_lip_diffusers.training.feed import choose_held_out
+from nuwa_lip_diffusers.training.review import HEADING_HEIGHT, LABEL_WIDTH
 from nuwa_lip_diffusers.training.samples import Sampler
 
 
 @pytest.fixture
-def train(small_photos, tmp_path, monkeypatch):
+def train(small_photos, small_labellers, tmp_path, monkeypatch):
     monkeypatch.setattr(start, "load_lpips", small_lpips)
     monkeypatch.chdir(tmp_path)
 
@@ -51,6 +52,8 @@ def test_fine_tuning_leaves_a_pipeline_its_card_and_its_logs(train, small_model,
     card = ModelCard.load("out/README.md")
     assert card.data.license == "cc-by-nc-4.0" and "from_pretrained('out')" in card.text
     assert "6 steps of 4 on 19 photos" in card.text and "Noise." in card.text and "old result" not in card.text
+    assert "from `model` (weights " in card.text and "seed 0" in card.text and "likeness" in card.text
+    assert "the `fine-tune` recipe (`max_steps=6`, `learning_rate=0.01`" in card.text
     for path in (*tmp_path.glob("out/**/*.json"), tmp_path / "out" / "README.md"):
         assert str(tmp_path.parent) not in path.read_text()
 
@@ -58,8 +61,9 @@ def test_fine_tuning_leaves_a_pipeline_its_card_and_its_logs(train, small_model,
     assert [event.step for event in events.Scalars("train/loss")] == [1, 2, 3, 4, 5, 6]
     before, after = events.Scalars("held_out/loss")
     assert after.value < before.value
-    assert [event.step for event in events.Images("samples")] == [0, 6]
-    assert Image.open("out.run/samples-000006.png").size == (2 * 32, 3 * 32)
+    for series in events.Images("samples"), events.Scalars("held_out/likeness"):
+        assert [event.step for event in series] == [0, 6]
+    assert Image.open("out.run/samples-000006.png").size == (LABEL_WIDTH + 2 * 32, HEADING_HEIGHT + 3 * 32)
 
 
 @pytest.mark.slow
@@ -181,6 +185,11 @@ def test_the_paper_preset_starts_its_text_tower_from_clip(starter, monkeypatch):
     pipeline = start.start_transformer(choose_recipe("transformer", "paper"), "paper", vqvae=STARTER).pipeline
     torch.testing.assert_close(pipeline.text_encoder.state_dict(), clip.text_model.state_dict())
     assert (pipeline.transformer.config.slot_layout, len(pipeline.transformer.decoder)) == ("published", 24)
+    scales = [
+        (layer.self_attention.scale[0].item(), layer.feed_forward.scale[0].item())
+        for layer in pipeline.transformer.decoder
+    ]
+    assert scales == [pytest.approx((scale, scale)) for scale in [0.1] * 18 + [1e-5] * 6]
 
 
 @pytest.mark.parametrize(
@@ -190,6 +199,12 @@ def test_the_paper_preset_starts_its_text_tower_from_clip(starter, monkeypatch):
         (["transformer", "--preset", "starter", "--lora-rank", 2], "LoRA adapts a trained model"),
         (["transformer", "--model", f"{STARTER}/vqvae"], "pass it as --vqvae"),
         (["transformer", "--model", f"{STARTER}/transformer"], "neither a NÜWA-LIP pipeline nor a DF-VQGAN"),
+        (["vqgan", "--subject", "a duck"], "for the transformer"),
+        (["transformer", "--subject", "a duck", "--preset", "starter"], "fine-tune preset"),
+        (["transformer", "--subject", "a duck", "--lora-rank", 2], "leave out --lora-rank"),
+        (["transformer", "--subject", " "], "needs the phrase"),
+        (["transformer", "--subject", "a stone wall"], "for a background"),
+        (["transformer", "--views", 2], "goes with --subject"),
         (["vqgan", "--lora-rank", 2], "for the transformer"),
     ],
 )

@@ -12,6 +12,7 @@ from training.small_runs import write_photos
 
 from nuwa_lip_diffusers import STARTER, MPS2SModel, NuwaLipInpaintPipeline
 from nuwa_lip_diffusers.cli import main
+from nuwa_lip_diffusers.training import format_one, recipes
 from nuwa_lip_diffusers.training.transformer import TransformerTask
 
 pytestmark = pytest.mark.slow
@@ -22,7 +23,8 @@ load = NuwaLipInpaintPipeline.from_pretrained
 @pytest.fixture
 def train(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(TransformerTask, "fill", lambda task, batch: [])  # sample sheets would take most of the time
+    monkeypatch.setattr(TransformerTask, "fill", lambda task, batch: {})  # sample sheets would take most of the time
+    monkeypatch.setattr(recipes, "RECIPES", format_one.PRESETS)
     write_photos(tmp_path / "photos", 1)
     config = MPS2SModel.load_config(STARTER, subfolder="transformer")
     load(STARTER, transformer=MPS2SModel.from_config(config, feed_forward_dim=512)).save_pretrained("narrow")
@@ -35,6 +37,7 @@ def pass_off_as_released(start):
     with safe_open(path, "pt") as file:
         progress = json.loads(file.metadata()["progress"])
     progress["settings"]["start"] = start
+    del progress["first_format"]
     progress["settings"].pop("photo_contents", None)
     save_file(load_file(path), "old", {"format_version": "1", "progress": json.dumps(progress)})
     shutil.move("old", path)

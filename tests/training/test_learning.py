@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 import torch
 from safetensors.torch import load_file
-from training.small_runs import first_batch, new_task
+from training.small_runs import first_crops, first_lesson, new_task
 
 from nuwa_lip_diffusers.training import choose_recipe, start_transformer
 from nuwa_lip_diffusers.training.codebook import CodebookLearner
@@ -18,10 +18,10 @@ from nuwa_lip_diffusers.training.trainer import Trainer, new_accelerator
 pytestmark = pytest.mark.slow
 
 
-def gradients(task, batch, **options):
+def gradients(task, *batches, **options):
     trainer = Trainer(task, new_accelerator("no"), **options)
     trainer.steps_done = task.recipe.max_steps - 1
-    trainer._backward(batch)
+    trainer._backward(*batches)
     return {name: weight.grad for name, weight in trainer.weights.items()}
 
 
@@ -29,7 +29,7 @@ def gradients(task, batch, **options):
 def test_training_loss_is_the_reference_loss(tiny_folder, name):
     case = load_file(Path(__file__).parents[1] / "reference" / f"{name}.safetensors")
     parts = case["image"], case["mask"] > 0, case["text_ids"], torch.tensor(0), torch.tensor(True)
-    task = start_transformer(choose_recipe("transformer", "fine-tune"), "fine-tune", str(tiny_folder))
+    task = start_transformer(choose_recipe("transformer", "paper"), "paper", str(tiny_folder))
     trainer = Trainer(task, new_accelerator("no"))
     for module in trainer.network.modules():  # the reference was computed without dropout
         if "dropout" in vars(module):
@@ -41,15 +41,17 @@ def test_training_loss_is_the_reference_loss(tiny_folder, name):
 @pytest.mark.parametrize(("kind", "share_left"), [("transformer", 0.05), ("vqgan", 0.25)])
 def test_overfits_one_batch(small_model, small_photos, kind, share_left):
     task = new_task(kind, small_model, max_steps=100, batch_size=2, learning_rate=0.02, token_noise=(0, 0))
-    batch, trainer = first_batch(task, small_photos, 2), Trainer(task, new_accelerator("no"))
-    losses = [trainer.step(batch)["loss"].item() for _ in range(100)]
-    assert losses[-1] < share_left * losses[0]
+    lesson, trainer = first_lesson(task, small_photos, 2), Trainer(task, new_accelerator("no"))
+    first, *_, last = [trainer.step(*lesson) for _ in range(100)]
+    assert last["loss"] < share_left * first["loss"]
+    if kind == "transformer":
+        assert all(last[name] < 0.5 * first[name] for name in ("decoder_features", "hint_features"))
 
 
 @pytest.mark.parametrize("judge_pasted", [False, True])
 def test_one_backward_pass_gives_the_gradients_of_the_textbook_vqgan(small_model, small_photos, judge_pasted):
     task = new_task("vqgan", small_model, judge_pasted=judge_pasted)
-    batch, network, recipe = first_batch(task, small_photos), task.network, task.recipe
+    batch, network, recipe = first_crops(task, small_photos), task.network, task.recipe
     batch = batch._replace(seed=torch.tensor([0, 1023, 0, 1023]))
     found = gradients(task, batch)
 
@@ -69,7 +71,7 @@ def test_one_backward_pass_gives_the_gradients_of_the_textbook_vqgan(small_model
 
 def test_unconnected_samples_see_only_their_tokens(small_model, small_photos):
     task = new_task("vqgan", small_model)
-    batch, vqvae = first_batch(task, small_photos, 2), task.network.vqvae
+    batch, vqvae = first_crops(task, small_photos, 2), task.network.vqvae
     decoded, _ = task.network.reconstruct(batch, torch.tensor([True, False]))
     encoding = vqvae.encode(batch.pixels, batch.mask)
     torch.testing.assert_close(decoded[0], vqvae.decode(encoding.tokens)[0], atol=1e-4, rtol=0)
@@ -78,7 +80,7 @@ def test_unconnected_samples_see_only_their_tokens(small_model, small_photos):
 
 def test_checkpointing_and_compiling_keep_the_gradients(small_model, small_photos, kind, monkeypatch):
     task = new_task(kind, small_model)
-    batch = first_batch(task, small_photos)
+    batch = first_lesson(task, small_photos)[0]
     expected = gradients(task, batch)
     torch.testing.assert_close(gradients(task, batch, checkpointing=True), expected)
     with torch.compiler.set_stance(force_backend="aot_eager"):  # traces as Inductor does, and builds no kernels
@@ -87,15 +89,15 @@ def test_checkpointing_and_compiling_keep_the_gradients(small_model, small_photo
 
 def test_a_corrupt_photo_counts_for_nothing(small_model, small_photos, kind):
     task = new_task(kind, small_model, batch_size=21)
-    batch = first_batch(task, small_photos, 21)
-    assert batch.readable.tolist() == [True] * 20 + [False]
-    torch.testing.assert_close(gradients(task, batch), gradients(task, batch.split(20)[0]), atol=1e-5, rtol=1e-3)
+    lesson, without = (first_lesson(task, small_photos, count) for count in (21, 20))
+    assert sum((~batch.readable).sum() for batch in lesson) == 1
+    torch.testing.assert_close(gradients(task, *lesson), gradients(task, *without), atol=1e-5, rtol=1e-3)
 
 
 def test_accumulation_gives_the_gradient_of_one_large_batch(small_model, small_photos, kind):
     whole, parts = (new_task(kind, small_model, batch_size=size, critic_from=1.0) for size in (4, 1))
-    batch = first_batch(whole, small_photos)
-    torch.testing.assert_close(gradients(parts, batch), gradients(whole, batch), atol=1e-5, rtol=1e-3)
+    found, expected = (gradients(task, *first_lesson(task, small_photos)) for task in (parts, whole))
+    torch.testing.assert_close(found, expected, atol=1e-5, rtol=1e-3)
 
 
 @pytest.mark.parametrize(
@@ -103,7 +105,7 @@ def test_accumulation_gives_the_gradient_of_one_large_batch(small_model, small_p
 )
 def test_mixed_precision_learns(small_model, small_photos, kind, precision):
     task, accelerator = new_task(kind, small_model, max_steps=16, learning_rate=0.01), new_accelerator(precision)
-    batch = first_batch(task, small_photos)
+    batch = first_lesson(task, small_photos)[-1]
     task.network.eval()
     exact = measure(task, batch, torch.device("cpu"))["loss"]  # first: the trainer moves the task's frozen parts
     trainer = Trainer(task, accelerator, compiled=accelerator.device.type == "cuda")
@@ -115,10 +117,10 @@ def test_mixed_precision_learns(small_model, small_photos, kind, precision):
 
 def test_an_overflow_in_one_weight_skips_the_whole_step(small_model, small_photos):
     task = new_task("transformer", small_model)
-    trainer = Trainer(task, new_accelerator("no"))
+    lesson, trainer = first_lesson(task, small_photos), Trainer(task, new_accelerator("no"))
     trainer.scaler = torch.amp.GradScaler("cpu", init_scale=8)
     trainer.network.transformer.to_logits.bias.register_hook(lambda gradient: gradient * torch.nan)
-    metrics = trainer.step(first_batch(task, small_photos))
+    metrics = trainer.step(*lesson)
     assert all(value.isfinite() for value in metrics.values()) and trainer.scaler.get_scale() == 4
     torch.testing.assert_close(trainer.network.state_dict(), task.network.state_dict(), atol=0, rtol=0)
 
@@ -127,7 +129,7 @@ def test_token_noise_stays_in_the_hole_and_falls(small_model):
     task = new_task("transformer", small_model)
     tokens, cell_mask = torch.full((512, 8, 8), -1), (torch.arange(64) < 32).view(8, 8).expand(512, 8, 8)
     seed = torch.randint(2**31, (512,), generator=torch.Generator().manual_seed(0))
-    for progress, most in (0, 0.3), (1, 0.04):
+    for progress, most in (0, 0.15), (1, 0.05):
         noisy = task._with_noise(tokens, cell_mask, seed, progress)
         assert (noisy[~cell_mask] == -1).all()
         assert (noisy[cell_mask] >= 0).float().mean() == pytest.approx(most / 2, rel=0.15)
@@ -147,7 +149,7 @@ def test_muon_is_that_of_torch():
         for optimizer in optimizers:
             optimizer.step()
     for one, other in zip(ours, theirs, strict=True):
-        assert (one.flatten(1) - other).norm() < 0.03 * other.norm()  # both orthogonalise in bfloat16
+        assert (one.flatten(1) - other).norm() < 0.03 * other.norm()  # theirs works in bfloat16
 
 
 @pytest.mark.parametrize("revive", [False, True])
@@ -165,4 +167,4 @@ def test_codes_follow_their_latents_and_dead_ones_are_revived(revive):
 
 def test_the_starter_schedule_is_the_published_one():
     rate = choose_recipe("transformer", "starter").rate
-    assert [rate(step) for step in (0, 99, 2730, 9100)] == pytest.approx([2.5e-5, 2.5e-3, 2.5e-3, 5e-5])
+    assert [rate(step) for step in (0, 149, 3600, 12000)] == pytest.approx([1.7e-3 / 150, 1.7e-3, 1.7e-3, 2.55e-5])

@@ -1,5 +1,6 @@
 """Files that release 0.2.0 wrote, and what it computed from them. They never change: a new format gets a new folder."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -9,10 +10,15 @@ from released.write import RUNS, outputs, run
 from safetensors.torch import load_file
 
 from nuwa_lip_diffusers import NuwaLipInpaintPipeline
+from nuwa_lip_diffusers.training import Recipe, choose_recipe
+from nuwa_lip_diffusers.training.format_one import as_in_format_one
 from nuwa_lip_diffusers.training.trainer import Trainer
 
 RELEASE = Path(__file__).parents[1] / "released" / "0.2.0"
 EXPECTED = load_file(RELEASE / "expected.safetensors")
+PRESETS_OF_0_3_0 = [
+    json.loads(line) for line in (RELEASE.with_name("0.3.0") / "recipes.jsonl").read_text().splitlines()
+]
 
 
 @pytest.fixture
@@ -53,3 +59,9 @@ def test_a_run_resumes_and_ends_as_it_would_have(name, tmp_path, monkeypatch):
     # Muon rounds to bfloat16, and processors do that differently.
     expected = EXPECTED[f"{name} losses"]
     torch.testing.assert_close(losses.diff(), expected.diff(), atol=0, rtol=0.02)
+
+
+@pytest.mark.parametrize("entry", PRESETS_OF_0_3_0, ids=lambda entry: " ".join(map(str, entry["asked"].values())))
+def test_a_command_of_0_3_0_means_the_recipe_that_it_meant_then(entry):
+    recipe = as_in_format_one(choose_recipe(**entry["asked"]))
+    assert json.dumps(recipe.numbers()) == json.dumps(Recipe(**entry["recipe"]).numbers())

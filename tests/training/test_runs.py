@@ -10,6 +10,7 @@ from filelock import FileLock
 from PIL import Image
 from safetensors.torch import load_file, save_file
 from training.small_runs import (
+    first_lesson,
     in_processes,
     in_two_ranks,
     new_task,
@@ -44,10 +45,10 @@ def interrupt(*arguments, **changes):
     """Leave a checkpoint at step 2."""
     step = Trainer.step
 
-    def step_or_stop(trainer, batch):
+    def step_or_stop(trainer, *batches):
         if trainer.steps_done == 2:
             raise KeyboardInterrupt
-        return step(trainer, batch)
+        return step(trainer, *batches)
 
     with mock.patch.object(Trainer, "step", step_or_stop), pytest.raises(KeyboardInterrupt):
         run(*arguments, **changes)
@@ -69,7 +70,8 @@ def test_two_processes_take_the_step_of_one_with_twice_the_batch(small_model, sm
     changes = {"max_steps": 1, "critic_from": -1.0}
     run(kind, small_model, small_photos, tmp_path / "one", batch_size=4, **changes)
     assert in_two_ranks(sharded, kind, small_model, small_photos, tmp_path / "two", batch_size=2, **changes) == [0, 0]
-    before = {f"weights/{name}": w for name, w in new_task(kind, small_model, **changes).network.named_parameters()}
+    first_lesson(task := new_task(kind, small_model, **changes), small_photos)
+    before = {f"weights/{name}": weight for name, weight in task.network.named_parameters()}
     assert_same_step(before, checkpoint(tmp_path / "one"), checkpoint(tmp_path / "two"))
 
 
@@ -172,8 +174,8 @@ def test_a_draft_of_an_earlier_release_is_cleared_away(small_model, small_photos
 def test_a_checkpoint_of_another_format_is_refused(small_model, small_photos, tmp_path):
     path = tmp_path / "out.run" / "checkpoint.safetensors"
     path.parent.mkdir()
-    save_file({"x": torch.zeros(1)}, path, {"format_version": "2"})
-    with pytest.raises(ValueError, match="format version 2"):
+    save_file({"x": torch.zeros(1)}, path, {"format_version": "3"})
+    with pytest.raises(ValueError, match="format version 3"):
         run("transformer", small_model, small_photos, tmp_path / "out")
     path.write_bytes(b"rubbish")
     with pytest.raises(ValueError, match="damaged"):

@@ -23,6 +23,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default="fine-tune",
         help="the recipe; starter and paper begin from scratch unless --model is given (default: fine-tune)",
     )
+    add(
+        "--subject", metavar="PHRASE", help="transformer only: learn the one thing that all photos show, by this phrase"
+    )
     add("--vqvae", help="transformer only: the DF-VQGAN whose tokens to learn (default: that of the model)")
     add("--lora-rank", type=count, metavar="N", help="transformer only: train a LoRA adapter of this rank")
     add("--held-out", metavar="DATA", help="photos to measure on (default: a tenth of the data, at most 256)")
@@ -32,6 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--batch-size", type=count, metavar="N", help="photos in one pass of one process")
     add("--accumulation", type=count, metavar="N", help="passes in a step")
     add("--learning-rate", type=number(float, 0), metavar="RATE")
+    add("--views", type=count, metavar="N", help="with --subject: how many of the photos it learns to draw")
     add("--seed", type=number(int, 0), metavar="N")
 
     add = parser.add_argument_group("how to run").add_argument
@@ -69,7 +73,7 @@ def run(arguments: argparse.Namespace) -> int:
     diffusers.logging.disable_progress_bar()
     transformers.logging.disable_progress_bar()
     on_cpu, on_cuda = not torch.accelerator.is_available(), torch.cuda.is_available()
-    names = ("max_steps", "batch_size", "accumulation", "learning_rate", "seed", "lora_rank")
+    names = ("max_steps", "batch_size", "accumulation", "learning_rate", "seed", "lora_rank", "subject", "views")
     recipe = choose_recipe(arguments.kind, arguments.preset, on_cpu, **{name: vars(arguments)[name] for name in names})
     cores = (os.cpu_count() or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
     defaults = {

@@ -13,10 +13,11 @@ from torch import Tensor
 from ..files import staged
 from ..models.saving import failing_as_os_error
 from .feed import Cursor
+from .recipes import Recipe
 
-FORMAT_VERSION = 1
-FIXED_SETTINGS = ("kind", "start", "lora_rank", "muon", "hint_weight")  # they decide which tensors there are
-NEWER_SETTINGS = ("photo_contents",)  # checkpoints of 0.2.0 and earlier lack them
+FORMAT_VERSION = 2
+# They decide which tensors there are.
+FIXED_SETTINGS = ("kind", "start", "lora_rank", "muon", "hint_weight", "feature_weights", "subject", "keep_best")
 
 
 @dataclass
@@ -25,8 +26,15 @@ class Progress:
     step: int = 0
     cursor: Cursor = field(default_factory=Cursor)
     held_out_losses: list[tuple[int, float]] = field(default_factory=list)  # by step
+    likenesses: list[tuple[int, float]] = field(default_factory=list)
     skipped: dict[str, str] = field(default_factory=dict)
     scaler: dict[str, Any] = field(default_factory=dict)
+    first_format: int = FORMAT_VERSION  # of the run's first checkpoint, which decides what its preset means
+
+    @property
+    def likest_step(self) -> int:
+        """Of the checkpoints; the untrained model is none."""
+        return max(self.likenesses[1:], key=lambda entry: (entry[1], entry[0]), default=(self.step,))[0]
 
 
 @dataclass(frozen=True)
@@ -47,20 +55,22 @@ class Checkpoint:
                 shapes = {name: file.get_slice(name).get_shape() for name in file.keys()}  # noqa: SIM118
         except SafetensorError as error:
             raise ValueError(f"{path} is damaged ({error}). {_afresh(path)}") from error
-        if (version := header.get("format_version")) != str(FORMAT_VERSION):
+        if (version := header.get("format_version")) not in ("1", str(FORMAT_VERSION)):
             raise ValueError(
-                f"{path} has format version {version}, and this release reads {FORMAT_VERSION}. {_afresh(path)}"
+                f"{path} has format version {version}, and this release reads up to {FORMAT_VERSION}. {_afresh(path)}"
             )
-        stored = json.loads(header["progress"])
+        stored = {"first_format": int(header["format_version"])} | json.loads(header["progress"])
         return cls(path, Progress(**stored | {"cursor": Cursor(*stored["cursor"])}), shapes)
 
     def progress_with(self, settings: Mapping[str, Any], allow_changes: bool) -> Progress:
         """Where the run stands, if it may go on with these `settings`."""
-        settings, folder, afresh = json.loads(json.dumps(settings)), self.path.parent, _afresh(self.path)
-        stored = {name: settings[name] for name in NEWER_SETTINGS} | self.progress.settings
+        # An older checkpoint lacks the recipe's newer fields, and one of 0.2.0 the digest of the photos' contents.
+        assumed = dict(settings) | Recipe(0, 0, 0.0).numbers() | self.progress.settings
+        (settings, stored), folder = json.loads(json.dumps([settings, assumed])), self.path.parent
+        afresh = _afresh(self.path)
         changed = [name for name, value in settings.items() if stored.get(name) != value]
         if set(changed) & set(FIXED_SETTINGS):
-            raise ValueError(f"{folder} holds a run with another model, preset or LoRA rank. {afresh}")
+            raise ValueError(f"{folder} holds a run with another model, preset, subject or LoRA rank. {afresh}")
         if changed and not allow_changes:
             changes = "; ".join(f"{name} was {stored.get(name)}, now {settings[name]}" for name in changed)
             raise ValueError(f"{folder} holds a run with other settings ({changes}). Add --resume to go on. {afresh}")

@@ -9,7 +9,9 @@ from typing import Any
 from huggingface_hub import ModelCardData
 
 from ..hub.cards import CARD_FILE, LICENSE_FILE, SECOND_LICENSE_FILE, Provenance
+from .recipes import RECIPES, Recipe
 
+FRESH = "fresh weights"
 VQGAN_CARD = """\
 ---
 {metadata}
@@ -38,10 +40,20 @@ class Lineage:
     identity: str  # differs between starting points; a checkpoint belongs to one
     provenance: Provenance = field(default_factory=Provenance)
     base_model: str | None = None  # a Hub id, never a local path
+    base_name: str = FRESH  # for the card's text
     vqvae_folder: Path | None = None  # of a DF-VQGAN with a card of its own
     from_scratch: bool = False
     swapped_vqvae: bool = False
     has_starters_shape: bool = False  # because it is the bundled starter, or the preset of that name
+
+    def describe(self, recipe: Recipe) -> str:
+        """A sentence for the card, with all that it takes to train the model again."""
+        preset, name = Recipe(0, 0, 0.0), "a recipe of its own"
+        if recipe.choice:
+            preset, name = recipe.choice.as_preset(RECIPES), f"the `{recipe.choice.preset}` recipe"
+        changes = {key: value for key, value in recipe.changes_to(preset).items() if key != "seed"}
+        listed = ", ".join(f"`{key}={value!r}`" for key, value in changes.items())
+        return f"Trained from {self.base_name} with {name}{listed and f' ({listed})'} and seed {recipe.seed}."
 
     def derive(self, facts: Mapping[str, str]) -> dict[str, str]:
         return self.provenance.derive(self.provenance.facts, self.base_model, {"summary": self.summary, **facts})

@@ -12,7 +12,7 @@ from .recipes import Recipe
 from .sharding import shard_like, whole
 
 # What meets pixels, tokens or positions directly. Muon is made for the layers in between.
-OUTER_LAYERS = ("embedding", "positions", "to_logits", "hint_head", "encoder_in", "decoder_out", "quant_conv")
+OUTER_LAYERS = ("embedding", "positions", "to_logits", "_head", "encoder_in", "decoder_out", "quant_conv")
 
 
 class Muon(Optimizer):
@@ -47,7 +47,9 @@ def _orthogonalise(matrices: Tensor) -> Tensor:
     """Five Newton-Schulz steps push the singular values of (count, rows, columns) towards 1."""
     tall = matrices.shape[1] > matrices.shape[2]
     wide = matrices.mT if tall else matrices
-    wide = (wide / wide.norm(dim=(1, 2), keepdim=True).clamp(min=1e-7)).bfloat16()
+    wide = wide / wide.norm(dim=(1, 2), keepdim=True).clamp(min=1e-7)
+    if wide.device.type != "cpu":  # most processors only emulate it, slowly
+        wide = wide.bfloat16()
     for _ in range(5):
         gram = wide @ wide.mT
         wide = torch.baddbmm(wide, torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315), wide, beta=3.4445)
@@ -68,5 +70,5 @@ def build_optimizers(weights: Mapping[str, Tensor], recipe: Recipe) -> list[Opti
         {"params": critic, "rate_factor": recipe.critic_rate_factor},
         {"params": [] if recipe.muon else hidden, "weight_decay": recipe.weight_decay},
     ]
-    adam = AdamW(groups, recipe.learning_rate, (0.9, 0.98), weight_decay=0.0, fused=True)
-    return [adam, Muon(hidden, recipe.learning_rate, recipe.weight_decay)] if recipe.muon else [adam]
+    adam = AdamW(groups, recipe.learning_rate, recipe.betas, weight_decay=0.0, fused=True)
+    return [adam, Muon(hidden, recipe.learning_rate, recipe.weight_decay, recipe.momentum)] if recipe.muon else [adam]

@@ -7,16 +7,16 @@ model shares no checkpoint and no sheet of the training photos.
 import math
 import os
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
 import torch
 from accelerate import Accelerator
 from accelerate.utils import broadcast_object_list, gather_object
 from filelock import FileLock, Timeout
-from PIL import Image
 from safetensors.torch import load_file
 from torch import Tensor
 from tqdm import tqdm
@@ -24,9 +24,10 @@ from tqdm import tqdm
 from ..data import Example, PhotoDataset
 from ..files import SCRATCH_PREFIX, is_occupied, staged
 from .checkpoints import Checkpoint, Progress, save_checkpoint
-from .feed import Feed, Step
+from .feed import Feed
 from .first_starter import as_it_began
-from .review import draw_sheet, measure, with_weights
+from .format_one import as_in_format_one
+from .review import look, measure, with_weights
 from .samples import Batch, Sampler
 from .selection import Selection
 from .task import TrainingTask
@@ -87,14 +88,17 @@ class TrainingRun:
     ) -> None:
         self.checkpoint = options.folder / "checkpoint.safetensors"
         found = Checkpoint.find(self.checkpoint)
+        if found and found.progress.first_format == 1:
+            task = task.with_recipe(as_in_format_one(task.recipe))
         self.task = task = as_it_began(task, found)
         self.data, self.accelerator, self.options = data, accelerator, options
         self.selection = Selection.of(data, held_out)
         recipe, examples, watched = task.recipe, self.selection.examples, self.selection.watched
-        if task.tokenize and examples and not any(example.caption for example in examples):
-            self.say("Found no captions, so the model learns nothing about prompts. See docs/training.md.")
+        if task.tokenize and examples and not recipe.subject and not any(example.caption for example in examples):
+            outcome = "CLIP names what the photos show" if recipe.paired else "the model learns nothing about prompts"
+            self.say(f"Found no captions, so {outcome}. See docs/training.md.")
 
-        settings = asdict(recipe) | {"kind": task.kind, "start": task.lineage.identity} | self.selection.digests
+        settings = recipe.numbers() | {"kind": task.kind, "start": task.lineage.identity} | self.selection.digests
         del settings["batch_size"], settings["accumulation"]  # how a step is divided may change
         self.photos_a_step = recipe.batch_size * recipe.accumulation * accelerator.num_processes
         settings["photos_a_step"] = self.photos_a_step
@@ -107,6 +111,10 @@ class TrainingRun:
         if not len(self.watched.photos):
             reason = next(iter(self.progress.skipped.values()), "there are none")
             raise ValueError(f"none of the {self.watched_name} photos can be read: {reason}")
+        self.watched_count = len(self.watched.photos)
+        if recipe.subject:
+            self.say("Cutting out the subject and setting it on other backgrounds.")
+        self.watched = task.begin(self.selection, self.watched, accelerator.device)
         self.feed = Feed(data, self.selection.excluded, sampler, accelerator.process_index, accelerator.num_processes)
         self.trainer = Trainer(task, accelerator, options.gradient_checkpointing, options.compile)
 
@@ -145,6 +153,7 @@ class TrainingRun:
         if progress.step > steps:
             raise ValueError(f"{self.checkpoint} is at step {progress.step}, past --max-steps {steps}")
         self.say(f"Training on {self._describe_data()}: {steps:,} steps of {self.photos_a_step}.")
+        self.on_main(self._show_cut_outs)
         if progress.step:
             self.say(f"Resuming from step {progress.step:,}.")
             state = load_file(self.checkpoint)
@@ -156,16 +165,17 @@ class TrainingRun:
 
     def take_steps(self) -> None:
         recipe, progress, device = self.task.recipe, self.progress, self.accelerator.device
-        save_every = self.options.save_every or min(1000, max(25, recipe.max_steps // 4))
+        save_every = self.options.save_every or min(1000, max(25, recipe.max_steps // self.task.checkpoints))
         watch_every = 1 if device.type == "cpu" else GPU_STEPS_UNWATCHED
-        steps: Iterator[Step] = self.feed.steps(progress.cursor, self.options.workers, device.type == "cuda")
+        lessons = self.task.lessons(self.feed, progress.cursor, progress.step, device, self.options.workers)
         unread: list[dict[str, Tensor]] = []
         hidden = None if self.accelerator.is_main_process else True  # None hides it unless on a terminal
         with tqdm(initial=progress.step, total=recipe.max_steps, unit="step", disable=hidden) as bar:
             while progress.step < recipe.max_steps:
-                batch, skipped, progress.cursor = next(steps)
+                with self.accelerator.autocast():  # for the labellers and the DF-VQGAN
+                    batches, skipped, progress.cursor = next(lessons)
                 progress.skipped |= skipped
-                unread.append(self.trainer.step(batch))
+                unread.append(self.trainer.step(*batches))
                 progress.step += 1
                 bar.update()
                 saving = progress.step % save_every == 0 or progress.step == recipe.max_steps
@@ -176,29 +186,50 @@ class TrainingRun:
                     self._save_checkpoint()
 
     def save_model(self) -> None:
-        progress = self.progress
-        (_, before), (_, after) = progress.held_out_losses[0], progress.held_out_losses[-1]
+        progress, step = self.progress, self._step_to_keep()
+        losses, likenesses = dict(progress.held_out_losses), dict(progress.likenesses)
+        results = f"The loss on {self._describe_watched()} went from {losses[0]:.4f} before this training to "
+        results += f"{losses[step]:.4f}."
+        if likenesses:
+            results += (
+                f" The likeness of the fills, by DINOv2, went from {likenesses[0]:.3f} to {likenesses[step]:.3f}."
+            )
+        if step < progress.step:
+            results += f" These are the weights of step {step:,}, where it was highest."
         facts = {
-            "training_data": f"{progress.step:,} steps of {self.photos_a_step} on {self._describe_data()}.",
-            "results": f"The loss on {len(self.watched.photos)} {self.watched_name} photos went from {before:.4f} "
-            f"before this training to {after:.4f}.",
+            "training_data": f"{progress.step:,} steps of {self.photos_a_step} on {self._describe_data()}. "
+            f"{self.task.lineage.describe(self.task.recipe)}",
+            "results": results,
         }
-        averaged = with_weights(self.task, load_file(self.checkpoint), "averages", torch.device("cpu"))
+        section = "best" if step < progress.step else "averages"
+        averaged = with_weights(self.task, load_file(self.checkpoint), section, torch.device("cpu"))
         with averaged, staged(self.options.output) as draft:
             self.task.save(draft, facts)
         if progress.skipped:
             listing = self.options.folder / "skipped.txt"
             listing.write_text("".join(f"{reason}\n" for reason in progress.skipped.values()), "utf-8", "replace")
             self.say(f"Skipped {len(progress.skipped):,} unreadable photos, listed in {listing}.")
-        self.say(f"Saved {self.options.output}. {facts['results']}")
+        self.say(f"Saved {self.options.output}. {results}")
         best_step, best = min(progress.held_out_losses, key=lambda entry: entry[1])
-        if best < after:
+        if best < losses[step] and not likenesses:
             self.say(f"It was lowest at step {best_step:,}: try more photos, fewer steps or a lower --learning-rate.")
 
     def _read(self, sampler: Sampler, examples: list[Example]) -> Batch:
         batch, skipped = replace(sampler, augment=False)(examples, 0)
         self.progress.skipped |= skipped
-        return Batch(*(part[batch.readable] for part in batch))
+        return batch.take(batch.readable.nonzero().flatten().tolist())
+
+    def _show_cut_outs(self) -> None:
+        if self.task.cut_outs:
+            with staged(path := self.options.folder / "cut-outs.png") as draft:
+                self.task.cut_outs.save(draft)
+            self.say(f"Check {path}. Where it shows more or less than the subject, put a mask beside that photo.")
+
+    def _step_to_keep(self) -> int:
+        return self.progress.likest_step if self.task.recipe.keep_best else self.progress.step
+
+    def _describe_watched(self) -> str:
+        return f"{self.watched_count} {self.watched_name} photos"
 
     def _describe_data(self) -> str:
         count = "streamed" if self.data.count is None else f"{self.data.count - self.selection.excluded_count:,}"
@@ -229,23 +260,35 @@ class TrainingRun:
             with with_weights(self.task, state, "weights", device):  # no loss has seen the newest weights yet
                 self._require_finite(measure(self.task, self.watched.split(1)[0], device), self.progress.step)
             self._review(state)
-            save_checkpoint(self.checkpoint, state, self.progress)
+            save_checkpoint(self.checkpoint, state | self._earlier_best(), self.progress)
 
         self.on_main(check_and_save)
+
+    def _earlier_best(self) -> dict[str, Tensor]:
+        """The section "best", which is there only while the latest averages are not the ones to keep."""
+        if self._step_to_keep() == self.progress.step:
+            return {}
+        stored = load_file(self.checkpoint)
+        section = "best/" if any(key.startswith("best/") for key in stored) else "averages/"
+        return {key.replace(section, "best/", 1): stored[key] for key in stored if key.startswith(section)}
 
     def _review(self, state: dict[str, Tensor]) -> None:
         step, device = self.progress.step, self.accelerator.device
         with with_weights(self.task, state, "averages", device):
             losses = measure(self.task, self.watched, device)
             self._require_finite(losses, step)
-            sheet = draw_sheet(self.task, self.watched, device)
+            sheet, likeness = look(self.task, self.watched, device)
         self.progress.held_out_losses.append((step, losses["loss"]))
-        self.say(f"Step {step:,}: loss {losses['loss']:.4f} on {len(self.watched.photos)} {self.watched_name} photos.")
+        scores = f"loss {losses['loss']:.4f}"
+        if likeness is not None:
+            self.progress.likenesses.append((step, likeness))
+            losses["likeness"], scores = likeness, f"likeness {likeness:.3f}, {scores}"
+        self.say(f"Step {step:,}: {scores} on {self._describe_watched()}.")
         self.accelerator.log({f"held_out/{name}": value for name, value in losses.items()}, step)
         with staged(self.options.folder / f"samples-{step:06}.png") as draft:
-            Image.fromarray(sheet).save(draft)
+            sheet.save(draft)
         for tracker in self.accelerator.trackers:
             if tracker.name == "tensorboard":
-                tracker.log_images({"samples": sheet[None]}, step, dataformats="NHWC")
+                tracker.log_images({"samples": np.asarray(sheet)[None]}, step, dataformats="NHWC")
             elif tracker.name == "wandb":
                 tracker.log_images({"samples": [sheet]}, step)

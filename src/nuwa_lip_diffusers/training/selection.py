@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..data import Example, PhotoDataset
+from ..data.regions import MaskFile
 from .feed import choose_held_out, head
 
 HASHED_BYTES = 2**30  # at most about this much is read for a digest; beyond it, each file is sampled
@@ -34,12 +35,17 @@ class Selection:
             "data": _listing_digest(examples, data),
             "held_out": _listing_digest(watched, held_out or data),
             "photo_contents": _content_digest([*examples, *watched], data),
+            "masks_and_more_captions": _label_digest(examples),
         }
         return cls(examples, watched, frozenset(names | contents), digests)
 
     @property
+    def trained_on(self) -> list[Example]:
+        return [example for example in self.examples if example.name not in self.excluded]
+
+    @property
     def excluded_count(self) -> int:
-        return sum(example.name in self.excluded for example in self.examples)
+        return len(self.examples) - len(self.trained_on)
 
 
 def _photo(example: Example) -> Path | bytes:
@@ -49,6 +55,16 @@ def _photo(example: Example) -> Path | bytes:
 def _listing_digest(examples: list[Example], data: PhotoDataset) -> str:
     listing = ascii([len(data.shards), *((example.name, example.caption) for example in examples)])
     return hashlib.sha256(listing.encode()).hexdigest()[:8]
+
+
+def _label_digest(examples: list[Example]) -> str:
+    digest = hashlib.sha256()
+    for example in examples:
+        digest.update(ascii([example.more_captions, [region.label for region in example.regions]]).encode())
+        for region in example.regions:
+            for part in _sample(region.path, SMALLEST_SAMPLE) if isinstance(region, MaskFile) else region.polygons:
+                digest.update(part)
+    return digest.hexdigest()[:8]
 
 
 def _content_digest(examples: Sequence[Example], data: PhotoDataset) -> str:

@@ -17,12 +17,14 @@ from ..models import DFVQGANModel, MPS2SModel
 from ..models.lpips import load_lpips
 from ..pipeline import NuwaLipInpaintPipeline
 from ..pipeline.loading import locate_model
-from .lineage import Lineage
+from .lineage import FRESH, Lineage
 from .recipes import Recipe
+from .subject import SubjectTask
 from .transformer import TransformerTask
 from .vqgan import VQGANTask
 
 SIDE = 256
+SHALLOW_LAYERS, DEEP_LAYER_SCALE = 18, 1e-5  # decoder layers beyond these begin by doing almost nothing, as published
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,11 @@ class Stored:
         return vqvae
 
     def lineage(self, summary: str, *weights: nn.Module) -> Lineage:
-        return Lineage(summary, _identify(*weights), Provenance.read(str(self.folder)), self.hub_id)
+        identity, name = _identify(*weights), f"`{self.hub_id or self.folder.resolve().name}`"
+        name = "the starter of nuwa-lip-diffusers" if self.folder.samefile(STARTER) else name
+        return Lineage(
+            summary, identity, Provenance.read(str(self.folder)), self.hub_id, f"{name} (weights {identity})"
+        )
 
 
 def start_vqgan(recipe: Recipe, preset: str, model: str | None = None) -> VQGANTask:
@@ -82,7 +88,7 @@ def start_transformer(
         pipeline = _new_pipeline(preset, tokens_from.load_vqvae())
         summary = f"A text-guided inpainting model: MP-S2S trained from scratch with the `{preset}` preset."
         lineage = tokens_from.lineage(summary, pipeline.vqvae)
-        lineage = replace(lineage, identity=f"{preset} {lineage.identity}", from_scratch=True)
+        lineage = replace(lineage, identity=f"{preset} {lineage.identity}", base_name=FRESH, from_scratch=True)
         has_starters_shape = preset == "starter"
     else:
         stored = Stored.find(model or STARTER)
@@ -93,6 +99,8 @@ def start_transformer(
         pipeline = NuwaLipInpaintPipeline.from_pretrained(stored.folder)
         if tokens_from is not None:
             _swap_vqvae(pipeline, tokens_from.load_vqvae(), recipe)
+        if preset == "fine-tune" and not (pipeline.config.prompting or {}).get("small_window"):
+            recipe = replace(recipe, full_size_every=1)  # a short run could not teach it small windows
         summary = "A fine-tuned text-guided inpainting model."
         lineage = stored.lineage(summary, pipeline.vqvae, pipeline.transformer, pipeline.text_encoder)
         lineage = replace(lineage, swapped_vqvae=tokens_from is not None)
@@ -100,7 +108,8 @@ def start_transformer(
     if tokens_from is not None and not tokens_from.is_pipeline:
         summary += " Its DF-VQGAN has a card and terms of its own, in `vqvae/`."
         lineage = replace(lineage, summary=summary, vqvae_folder=tokens_from.folder)
-    return TransformerTask(pipeline, recipe, replace(lineage, has_starters_shape=has_starters_shape))
+    task = SubjectTask if recipe.subject else TransformerTask
+    return task(pipeline, recipe, replace(lineage, has_starters_shape=has_starters_shape))
 
 
 def _download(repo_id: str) -> Path:
@@ -138,6 +147,9 @@ def _new_pipeline(preset: str, vqvae: DFVQGANModel) -> NuwaLipInpaintPipeline:
     config |= {name: vqvae.config[name] for name in ("codebook_size", "codebook_dim", "codebook_id")}
     transformer = MPS2SModel(**config | {"grid_size": SIDE // vqvae.cell_size})
     _give_head_start(transformer, vqvae)
+    for name, weight in transformer.decoder[SHALLOW_LAYERS:].named_parameters():
+        if name.endswith(".scale"):
+            nn.init.constant_(weight, DEEP_LAYER_SCALE)
     return NuwaLipInpaintPipeline(vqvae, transformer, text_encoder, tokenizer, **defaults)
 
 

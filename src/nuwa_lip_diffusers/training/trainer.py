@@ -51,6 +51,11 @@ class Trainer:
     ) -> None:
         if compiled and accelerator.device.type == "cuda" and not triton_runs_on(accelerator.device):
             raise ValueError("compiling needs Triton, a C compiler and a GPU from Volta on: leave out --compile")
+        every = task.recipe.full_size_every
+        if accelerator.is_fsdp2 and task.recipe.batch_size * task.recipe.accumulation % every:  # or they would hang
+            raise ValueError(
+                f"FSDP needs equal passes everywhere: make batch size x accumulation a multiple of {every}"
+            )
         self.task, self.recipe, self.accelerator = task, task.recipe, accelerator
         self.network = copy.deepcopy(task.network).train()
         task.network.eval()
@@ -64,11 +69,11 @@ class Trainer:
         self.scaler = accelerator.scaler or torch.amp.GradScaler(enabled=False)
         self.steps_done = 0
 
-    def step(self, batch: Batch) -> dict[str, Tensor]:
+    def step(self, *batches: Batch) -> dict[str, Tensor]:
         """Learn from this process's part of a step. Returns the whole step's losses, without waiting for the device."""
         # Dropout then needs no stored state.
         torch.manual_seed(hash((self.recipe.seed, self.steps_done, self.accelerator.process_index)))
-        metrics = self._backward(batch.to(self.accelerator.device))
+        metrics = self._backward(*(batch.to(self.accelerator.device) for batch in batches))
         for optimizer in self.optimizers:
             self.scaler.unscale_(optimizer)
         norm = self._clip()
@@ -118,11 +123,11 @@ class Trainer:
                 value = shard_like(value, weight) if value.ndim else value.to(weight.device)
                 owners[weight].state[weight][entry[0]] = value.clone()
 
-    def _backward(self, batch: Batch) -> dict[str, Tensor]:
+    def _backward(self, *batches: Batch) -> dict[str, Tensor]:
         """Passes are weighted by their units, so the gradient is that of one large batch."""
-        units = sum_over_processes(self.task.units(batch)).clamp(min=1)
+        units = sum_over_processes(torch.stack([self.task.units(batch) for batch in batches]).sum()).clamp(min=1)
         sums: dict[str, Tensor] = defaultdict(lambda: torch.zeros((), device=units.device))
-        passes = batch.split(self.recipe.batch_size)
+        passes = [part for batch in batches for part in batch.split(self.recipe.batch_size)]
         for part in passes:
             # FSDP would have to hold whole gradients to put off the exchange.
             put_off = part is not passes[-1] and not self.accelerator.is_fsdp2

@@ -121,9 +121,9 @@ class VQGANTask(TrainingTask):
         revive = step < self.recipe.revive_until * self.recipe.max_steps
         network.learner.update(network.vqvae.quantizer.codebook, revive, torch.Generator().manual_seed(step))
 
-    def fill(self, batch: Batch) -> list[Tensor]:
-        """With the connection, and without."""
-        return [self.network.reconstruct(batch, torch.full_like(batch.readable, plain))[0] for plain in (False, True)]
+    def fill(self, batch: Batch) -> dict[str, Tensor]:
+        unconnected = {"connected": ~batch.readable, "from tokens alone": batch.readable}
+        return {name: self.network.reconstruct(batch, plain)[0] for name, plain in unconnected.items()}
 
     def save(self, folder: Path, facts: Mapping[str, str]) -> None:
         vqvae = self.network.vqvae.cpu()
