@@ -146,7 +146,7 @@ def test_a_folder_goes_on_past_bad_files_and_resumes(loads, capsys):
     Path("photos/a.jpg").write_bytes(good[:900])
     Path("photos/._b.png").write_text("a macOS companion")
     Path("masks/c.png").rename("c.png")
-    assert inpaint("photos masks -o out") == 1
+    assert inpaint("photos masks cat -o out") == 1
     errors = capsys.readouterr().err.splitlines()
     assert "a.jpg: cannot read" in errors[-2] and "no mask for c.webp" in errors[-1]
     assert [path.name for path in Path("out").glob("[!.]*")] == ["b.png"]
@@ -154,10 +154,10 @@ def test_a_folder_goes_on_past_bad_files_and_resumes(loads, capsys):
     Path("photos/a.jpg").write_bytes(good)
     Path("c.png").rename("masks/c.png")
     finished = Path("out/b.png").read_bytes()
-    assert inpaint("photos masks -o out") == 0
+    assert inpaint("photos masks cat -o out") == 0
     assert "Wrote 2" in capsys.readouterr().out and Path("out/b.png").read_bytes() == finished
-    assert inpaint("photos masks -o out") == 0 and len(loads) == 2
-    assert inpaint("photos masks -o out --redo") == 0 and Path("out/b.png").read_bytes() != finished
+    assert inpaint("photos masks cat -o out") == 0 and len(loads) == 2
+    assert inpaint("photos masks cat -o out --redo") == 0 and Path("out/b.png").read_bytes() != finished
 
 
 @pytest.mark.slow

@@ -39,6 +39,8 @@ def test_torch_ops_quantized_linear_dynamic_fp16_rounds_nothing_but_the_weights(
 @pytest.mark.parametrize("kept", [(), ("_linear_pointwise",), ("_reorder_linear_weight",)])
 def test_sampling_survives_without_those_operators(tiny, monkeypatch, kept):
     expected = tokens_of(tiny)
+    monkeypatch.setattr(linear, "_packs", {})
+    monkeypatch.setattr(torch.ops, "quantized", object())
     monkeypatch.setattr(torch.ops, "mkldnn", type("Rest", (), {name: getattr(torch.ops.mkldnn, name) for name in kept}))
     assert torch.equal(tokens_of(tiny), expected)
 

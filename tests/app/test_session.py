@@ -46,7 +46,7 @@ def marked(session):
 
 def test_the_chosen_fill_holds_through_undo_and_into_the_next_edit(session, rgb):
     dab(session, 10, 10)
-    fill(session, 2, seed="7")
+    fill(session, 2, seed="7", prompt="a cat")  # without one, so small a mark is healed alike for every seed
     first, fills = shown(session), session.history.current.offer.fills
     assert [fill.seed for fill in fills] == [7, 8]
     dab(session, 50, 30)
