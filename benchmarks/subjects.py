@@ -111,7 +111,7 @@ def closes_gap(folder: Path, phrase: str, model: Path, photographs: Path, dino: 
     closed = (tuned - base.mean()) / (ceiling.mean() - base.mean())
     print(
         f"{folder.name}: likeness {base.mean():.3f} before, {tuned.mean():.3f} after, {ceiling.mean():.3f} real. "
-        f"Gap closed: {closed.mean():.0%} (standard error {closed.std() / len(closed) ** 0.5:.0%}); "
+        f"Gap closed: {closed.mean():.1%} (standard error {closed.std() / len(closed) ** 0.5:.0%}); "
         f"the target is {GAP_TARGET:.0%}. Look at {sheet}."
     )
     return bool(closed.mean() >= GAP_TARGET)
