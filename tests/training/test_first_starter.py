@@ -37,7 +37,7 @@ def pass_off_as_released(start):
     with safe_open(path, "pt") as file:
         progress = json.loads(file.metadata()["progress"])
     progress["settings"]["start"] = start
-    del progress["first_format"]
+    progress.pop("first_format", None)
     progress["settings"].pop("photo_contents", None)
     save_file(load_file(path), "old", {"format_version": "1", "progress": json.dumps(progress)})
     shutil.move("old", path)
