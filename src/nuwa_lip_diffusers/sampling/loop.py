@@ -31,7 +31,7 @@ def sample_tokens(
     widest = min(MAX_WIDTH, draft.tokens[0].numel())
     lookahead = min(lookahead or default_lookahead(draft), widest)
     # It spares each small operation some bookkeeping, but weights that a hook moved in it could never be trained.
-    unrecorded = nullcontext if model.has_hooks() else torch.inference_mode
+    unrecorded = nullcontext if graphs or model.has_hooks() else torch.inference_mode
 
     with graphs.replayer(model, draft) if graphs else packed_weights(model) as replayer:
         holes = [hole.nonzero()[:, 0].tolist() for hole in draft.cell_mask.flatten(1).cpu()]
